@@ -1,0 +1,19 @@
+"""Exact, differentiable and fast distances between multivariate Gaussians, in JAX."""
+
+from jaxgm._distances.bounds import bounds, calvo_oller, chord
+from jaxgm._distances.divergences import (
+    bhattacharyya,
+    hellinger,
+    jeffreys,
+    kl,
+    log_overlap,
+    wasserstein,
+)
+from jaxgm._distances.dodson import covariance_distance, dodson, mean_distance, mean_norm
+from jaxgm._gaussian import Gaussian
+from jaxgm._geodesics.eriksen import eriksen_matrix, exp, inner, norm
+from jaxgm._geodesics.shooting import shoot
+from jaxgm._geodesics.shortest import fisher_rao, geodesic, log, solve
+from jaxgm._geodesics.solution import Solution, Status
+from jaxgm._search import pairwise
+from jaxgm._tangent import Tangent

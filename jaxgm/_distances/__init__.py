@@ -1,0 +1,1 @@
+"""Distances between two Gaussians that have a closed form."""

@@ -1,0 +1,98 @@
+"""Divergences and overlaps of two Gaussians, and the Wasserstein distance."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgm._distances.pair import Pair, pair_function
+from jaxgm._gaussian import Gaussian, log_density
+from jaxgm._linalg import dense
+from jaxgm._linalg.decompose import svd
+from jaxgm._linalg.scalars import epsilon, nan_unless, root_unless
+from jaxgm._linalg.spectral import singular_map, singular_sum
+
+
+def _kl_formula(pair: Pair) -> Array:
+    mean, chol = pair.swapped().whitened()
+    u = 2 * jnp.log(jnp.abs(dense.diagonal(chol)))
+    # Each term is non-negative, so that nothing cancels between close Gaussians.
+    scales = jnp.where(abs(u) < epsilon(u) ** (1 / 3), u * u * (12 + u * (4 + u)) / 24, jnp.expm1(u) - u)
+    shear = chol * (1 - dense.identity(chol))
+    return (dense.add_up(scales) + dense.squared_norm(shear) + dense.squared_norm(mean)) / 2
+
+
+def jeffreys_formula(pair: Pair) -> Array:
+    return _kl_formula(pair) + _kl_formula(pair.swapped())
+
+
+def sum_factor(pair: Pair) -> Array:
+    """The Cholesky factor of Σp + Σq."""
+    return dense.gram_factor(jnp.concatenate([dense.lower(pair.chol_p), dense.lower(pair.chol_q)], 1))
+
+
+def _bhattacharyya_formula(pair: Pair) -> Array:
+    offset = dense.solve_lower(sum_factor(pair), pair.mean_q - pair.mean_p)
+    _, chol = pair.whitened()
+    # The log of the ratio of determinants, as a sum of non-negative terms.
+    spread = singular_sum(lambda s: jnp.log1p((s - 1) * ((s - 1) / (2 * s))) / 2, chol, svd(chol))
+    return dense.squared_norm(offset) / 4 + spread
+
+
+def _squared_wasserstein(pair: Pair) -> Array:
+    """Bures' term as min ‖Lp - Lq Q‖² over rotations Q. The usual difference of traces cancels."""
+    chol_p, chol_q = dense.lower(pair.chol_p), dense.lower(pair.chol_q)
+    unit_p, unit_q = (c / lax.stop_gradient(abs(c).max((0, 1), keepdims=True)) for c in (chol_p, chol_q))
+    cross = dense.matmul(dense.transpose(unit_q), unit_p)
+    factors = svd(cross)
+    rotation = pair.identity_if_same_covariance(singular_map(jnp.ones_like, cross, factors))
+    bures = dense.squared_norm(chol_p - dense.matmul(chol_q, rotation))
+    return nan_unless(dense.every(factors.s >= 0), dense.squared_norm(pair.mean_q - pair.mean_p) + bures)
+
+
+_kl = pair_function(_kl_formula)
+_jeffreys = pair_function(jeffreys_formula)
+_bhattacharyya = pair_function(_bhattacharyya_formula)
+_log_overlap = pair_function(lambda pair: log_density(pair.mean_q - pair.mean_p, sum_factor(pair)))
+_wasserstein = pair_function(_squared_wasserstein)
+
+
+@jax.jit
+def kl(p: Gaussian, q: Gaussian) -> Array:
+    """KL(p‖q) = ½ (tr Σq⁻¹Σp - k + δᵀ Σq⁻¹ δ + log det Σq - log det Σp), in nats.
+
+    >>> round(float(gm.kl(gm.Gaussian([0], [[1]]), gm.Gaussian([0], [[4]]))), 5)
+    0.31815
+    """
+    return _kl(p, q)
+
+
+@jax.jit
+def jeffreys(p: Gaussian, q: Gaussian) -> Array:
+    """J = KL(p‖q) + KL(q‖p). √J bounds `fisher_rao` from above."""
+    return _jeffreys(p, q)
+
+
+@jax.jit
+def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
+    """-log ∫ √(p q) = ⅛ δᵀ S⁻¹ δ + ½ log (det S / √(det Σp det Σq)), with S = (Σp + Σq) / 2."""
+    return _bhattacharyya(p, q)
+
+
+@partial(jax.jit, static_argnames="squared")
+def hellinger(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
+    """√(1 - exp(-bhattacharyya)): a metric with values in [0, 1]."""
+    return root_unless(squared, -jnp.expm1(-_bhattacharyya(p, q)))
+
+
+@jax.jit
+def log_overlap(p: Gaussian, q: Gaussian) -> Array:
+    """log ∫ p q = log N(μp | μq, Σp + Σq): Avrithis and Kalantidis' Theorem 1."""
+    return _log_overlap(p, q)
+
+
+@partial(jax.jit, static_argnames="squared")
+def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
+    """W₂ = √(‖δ‖² + tr Σp + tr Σq - 2 tr (Σp^½ Σq Σp^½)^½), in the units of the data."""
+    return root_unless(squared, _wasserstein(p, q))

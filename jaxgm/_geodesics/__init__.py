@@ -1,0 +1,1 @@
+"""Geodesics: Eriksen's exponential, the shortest geodesic between two Gaussians, and shooting."""

@@ -1,0 +1,177 @@
+"""Shooting: an optax optimizer adjusts the initial velocity until Eriksen's geodesic hits q.
+
+The miss is measured in a chart that nearly undoes the exponential: a Gaussian's coordinates are the
+generator of its chord from p. In μ and Σ themselves the miss grows exponentially with the length of
+the geodesic, and optimizers crawl. In this chart it is close to the error in the velocity.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from jaxgm._distances.lift import end_velocities, lift
+from jaxgm._distances.pair import PAIR_RANKS, Pair, leaves
+from jaxgm._gaussian import Gaussian
+from jaxgm._geodesics.eriksen import colour_velocity, whiten_velocity, whitened_exp
+from jaxgm._geodesics.solution import Solution, Status
+from jaxgm._linalg import dense
+from jaxgm._linalg.batching import batched, batched_scalar, even_split, lane_count
+from jaxgm._linalg.decompose import svd
+from jaxgm._linalg.scalars import epsilon, nan_unless, root
+from jaxgm._tangent import Tangent
+
+_LBFGS = optax.lbfgs()
+# Steps without a better miss before the optimizer is stopped: few once the target has been hit,
+# many before, since momentum and warm-up schedules wander.
+_PATIENCE_ON_TARGET, _PATIENCE_OFF_TARGET = 3, 300
+
+
+def _pack(v: Array, b: Array) -> Array:
+    """A whitened velocity as one vector, whose Euclidean length is its Fisher length."""
+    return jnp.concatenate([v, b.reshape(len(v) ** 2, v.shape[-1]) * 0.5**0.5])
+
+
+def _unpack(x: Array) -> tuple[Array, Array]:
+    k = math.isqrt(len(x))
+    return x[:k], dense.symmetric_part(x[k:].reshape(k, k, x.shape[-1])) * 2**0.5
+
+
+def _chart(mean: Array, chol: Array) -> Array:
+    lifted = lift(mean, chol)
+    return _pack(*end_velocities(mean, chol, lifted, svd(lifted))[:2])
+
+
+def _landing(x: Array) -> Array:
+    return _chart(*whitened_exp(*_unpack(x)))
+
+
+_target = batched(lambda *pair: _chart(*Pair(*pair).whitened()), PAIR_RANKS)
+_parameters = batched(lambda chol, *v: _pack(*whiten_velocity(chol, *v)), (2, 1, 2))
+_symmetrised = batched(lambda x: _pack(*_unpack(x)), (1,))
+_tangent = batched(lambda chol, x: colour_velocity(chol, *_unpack(x)), (2, 1))
+_loss = batched_scalar(lambda x, target: dense.squared_norm(_landing(x) - target) / 2, (1, 1))
+
+
+class _Run(NamedTuple):
+    x: Array
+    state: optax.OptState
+    best: Array
+    miss: Array  # Of `best`.
+    idle: Array  # Steps since `best`.
+    steps: Array
+
+
+def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[Array, ...]:
+    """Shoot at one target. Returns the best velocity, its miss, the steps taken and the status."""
+    length, eps = jnp.linalg.norm(target), epsilon(x)
+    floor = 16 * len(x) ** 0.5 * eps
+    perfect, enough = eps**0.75 * length + floor, eps ** (0.6 if eps > 1e-10 else 0.5) * length + floor
+
+    def step(run: _Run) -> _Run:
+        value, gradient = jax.value_and_grad(_loss)(run.x, target)
+        updates, state = optimizer.update(
+            gradient, run.state, run.x, value=value, grad=gradient, value_fn=lambda x: _loss(x, target)
+        )
+        miss = jnp.sqrt(2 * value)
+        better = miss < run.miss
+        return _Run(
+            x=optax.apply_updates(run.x, updates),
+            state=state,
+            best=jnp.where(better, run.x, run.best),
+            miss=jnp.where(better, miss, run.miss),
+            idle=jnp.where(miss < 0.99 * run.miss, 0, run.idle + 1),
+            steps=run.steps + 1,
+        )
+
+    def hopeful(run: _Run) -> Array:
+        patience = jnp.where(run.miss <= enough, _PATIENCE_ON_TARGET, _PATIENCE_OFF_TARGET)
+        return (run.miss > perfect) & (run.idle < patience) & jnp.isfinite(run.x).all()
+
+    start = _Run(x, optimizer.init(x), x, jnp.full_like(length, jnp.inf), jnp.int32(0), jnp.int32(-1))
+    run = lax.while_loop(lambda run: hopeful(run) & (run.steps < max_steps), step, start)
+    status = jnp.select(
+        [run.miss <= enough, ~jnp.isfinite(run.miss), hopeful(run)],
+        [jnp.int32(s) for s in (Status.CONVERGED, Status.OUT_OF_RANGE, Status.MAX_STEPS)],
+        jnp.int32(Status.STALLED),
+    )
+    return run.best, run.miss, jnp.maximum(run.steps, 0), status
+
+
+def _optimise_batch(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[Array, ...]:
+    """In chunks, which bound both the memory and the wait for the slowest pair."""
+    batch, size = x.shape[:-1], x.shape[-1]
+    total = math.prod(batch)
+    width, chunks = even_split(total, lane_count(4 * size))
+    index = np.minimum(np.arange(width * chunks), total - 1).reshape(chunks, width)
+    x, target = (lax.stop_gradient(a).reshape(total, size) for a in (x, target))
+    optimise = jax.vmap(partial(_optimise, optax.with_extra_args_support(optimizer), max_steps))
+    results = lax.map(lambda args: optimise(*args), (x[index], target[index]))
+    return tuple(r.reshape(width * chunks, *r.shape[2:])[:total].reshape(batch + r.shape[2:]) for r in results)
+
+
+@jax.custom_jvp
+def _tracking(x: Array, target: Array) -> Array:
+    """The solution `x`, with the derivative that keeps it on a moving `target`."""
+    return x
+
+
+@_tracking.defjvp
+def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    x = _tracking(*primals)
+    k = math.isqrt(x.shape[-1])
+    # One direction for each entry of v, and for each entry of B on or above its diagonal.
+    free = np.r_[np.ones(k, bool), np.tri(k, dtype=bool).ravel()]
+    directions = jnp.eye(x.shape[-1], dtype=x.dtype)[free]
+
+    def follow(x: Array, change: Array) -> Array:
+        jacobian = jax.vmap(lambda d: jax.jvp(_landing, (x[:, None],), (d[:, None],))[1][:, 0])(directions)
+        q, r = jnp.linalg.qr(jacobian.T)
+        return lax.linalg.triangular_solve(r, q.T, left_side=True).T @ directions
+
+    with jax.default_matmul_precision("highest"):
+        inverse = jnp.vectorize(lambda x: follow(x, x), signature="(n)->(n,n)")(x)
+        return x, jnp.einsum("...i,...ij->...j", tangents[1], inverse)
+
+
+@partial(jax.jit, static_argnames=("optimizer", "max_steps"))
+def shoot(
+    p: Gaussian,
+    q: Gaussian,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    init: Tangent | None = None,
+    max_steps: int = 5000,
+) -> Solution:
+    """A geodesic from `p` to `q`, found by optimising its initial velocity.
+
+    It is independent of `solve`, and much slower. A hit proves a geodesic, but not the shortest:
+    where there are several, it finds one near its start. `residual` is the last miss. Derivatives
+    come from the implicit function theorem, not from the optimizer's steps.
+
+    Args:
+        p: the start.
+        q: the target.
+        optimizer: any optax optimizer; L-BFGS by default. Each optimizer object is compiled once.
+        init: the first velocity to try. By default, that of the chord from p to q.
+        max_steps: the most steps that the optimizer may take.
+    """
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"`optimizer` must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}.")
+    arrays = leaves(p=p, q=q) if init is None else leaves(p=p, q=q, init=init)
+    chol, target = arrays[1], _target(*arrays[:4])
+    x = _symmetrised(target) if init is None else _parameters(chol, *arrays[4:])
+    x, target = jnp.broadcast_arrays(x, target)
+    x, miss, steps, status = _optimise_batch(optimizer or _LBFGS, max_steps, x, target)
+
+    for mean in arrays[::2]:
+        invalid = jnp.broadcast_to(~jnp.isfinite(mean).all(-1), status.shape)
+        status = jnp.where(invalid, int(Status.INVALID_INPUT), status)
+    x = nan_unless((status == 0)[..., None], _symmetrised(_tracking(x, target)))
+    return Solution(root((x * x).sum(-1)), Tangent._unchecked(*_tangent(chol, x)), status, steps, miss)

@@ -1,0 +1,181 @@
+"""Run a kernel written for lanes on arrays with leading, broadcast batch axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Kernel = Callable[..., Any]
+
+# Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
+# cache; an accelerator chunk only bounds memory.
+_CPU_CHUNK_ENTRIES = 2**12
+_CPU_MIN_LANES, _CPU_MAX_LANES = 4, 512
+_ACCELERATOR_CHUNK_ENTRIES = 2**22
+_MAX_BATCH = 2**30  # Chunks are addressed with int32.
+
+
+def lane_count(entries: int) -> int:
+    """How many items a chunk holds when the largest operand has `entries` numbers an item."""
+    if jax.default_backend() != "cpu":
+        return max(1, _ACCELERATOR_CHUNK_ENTRIES // entries)
+    fitting = max(_CPU_MIN_LANES, _CPU_CHUNK_ENTRIES // entries)
+    return min(_CPU_MAX_LANES, 1 << (fitting.bit_length() - 1))
+
+
+def even_split(total: int, most: int) -> tuple[int, int]:
+    """The size and number of the fewest equal parts, of at most `most`, that cover `total`."""
+    parts = max(1, -(-total // most))
+    return -(-total // parts), parts
+
+
+def _batch_shape(ranks: Sequence[int], args: Sequence[Array]) -> tuple[int, ...]:
+    return jnp.broadcast_shapes(*(a.shape[: a.ndim - r] for a, r in zip(args, ranks, strict=True)))
+
+
+def _at_once(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
+    """The whole batch as one chunk, in operations that JAX can differentiate."""
+    batch = _batch_shape(ranks, args)
+
+    def to_lanes(a: Array, rank: int) -> Array:
+        core = a.shape[a.ndim - rank :]
+        return jnp.moveaxis(jnp.broadcast_to(a, batch + core).reshape(-1, *core), 0, -1)
+
+    def from_lanes(a: Array) -> Array:
+        return jnp.moveaxis(a, -1, 0).reshape(batch + a.shape[:-1])
+
+    return jax.tree.map(from_lanes, kernel(*map(to_lanes, args, ranks)))
+
+
+def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
+    """Items `index` of `a` broadcast to `batch`, as lanes, without forming the broadcast."""
+    row, stride = jnp.zeros_like(index), 1
+    for axis in reversed(range(len(batch))):
+        size = jnp.int32(batch[axis])
+        if a.shape[axis] > 1:
+            row, stride = row + stride * lax.rem(index, size), stride * batch[axis]
+        index = lax.div(index, size)
+    rows = a.reshape(-1, *a.shape[len(batch) :])
+    return jnp.moveaxis(rows.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False), 0, -1)
+
+
+def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
+    """Run `kernel` over the batch in order, then again over the items that it put off.
+
+    Both passes are one loop, so the kernel is compiled once.
+    """
+    batch = _batch_shape(ranks, args)
+    total = math.prod(batch)
+    if total > _MAX_BATCH:
+        raise ValueError(f"A batch of {total:,} is past the limit of {_MAX_BATCH:,}. Split it.")
+    width = lane_count(max(math.prod(a.shape[len(batch) :]) for a in args))
+    if total <= width:
+        return _at_once(lambda *lanes: kernel(jnp.bool_(True), *lanes)[0], ranks, *args)
+
+    lane = jnp.arange(width, dtype=jnp.int32)
+    first_pass = -(-total // width) * width
+    outputs, deferred = jax.eval_shape(
+        lambda *args: kernel(jnp.bool_(True), *(_gather(a, batch, lane) for a in args)), *args
+    )
+
+    def visit(state: Any) -> Any:
+        cursor, queued, queue, results = state
+        thorough = cursor >= first_pass
+        index = jnp.minimum(cursor + lane, total - 1)
+        if deferred is not None:
+            waiting = queue[jnp.clip(cursor - first_pass + lane, 0, jnp.maximum(queued - 1, 0))]
+            index = jnp.where(thorough, waiting, index)
+        values, put_off = kernel(thorough, *(_gather(a, batch, index) for a in args))
+        results = jax.tree.map(
+            lambda result, value: result.at[index].set(
+                jnp.moveaxis(value, -1, 0), mode="promise_in_bounds", wrap_negative_indices=False
+            ),
+            results,
+            values,
+        )
+        if deferred is not None:
+            put_off &= ~thorough
+            packed = lax.cond(
+                put_off.any(), lambda: index[jnp.nonzero(put_off, size=width)[0]], lambda: index
+            )
+            queue = lax.dynamic_update_slice(queue, packed, (queued,))
+            queued += put_off.sum(dtype=jnp.int32)
+        return cursor + width, queued, queue, results
+
+    results = jax.tree.map(lambda o: jnp.zeros((total, *o.shape[:-1]), o.dtype), outputs)
+    queue = jnp.zeros(0 if deferred is None else first_pass + width, jnp.int32)
+    start = jnp.int32(0), jnp.int32(0), queue, results
+    results = lax.while_loop(lambda state: state[0] < first_pass + state[1], visit, start)[-1]
+    return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
+
+
+def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+    """Batch an iterative kernel so that a slow item does not hold up its chunk.
+
+    ``kernel(thorough, *lanes)`` returns ``(outputs, put_off)``. Unless `thorough` is true it may
+    give up on the lanes that it marks in `put_off` (None if it never does); those are packed
+    together and run again, thoroughly. `ranks` gives each argument's number of non-batch axes.
+
+    `vmap` adds a batch axis to the same chunked loop. The result has no derivative.
+    """
+    kernel = jax.jit(kernel)
+
+    @jax.custom_batching.custom_vmap
+    def run(*args: Array) -> Any:
+        return _in_chunks(kernel, ranks, *args)
+
+    @run.def_vmap
+    def _(size: int, mapped: Sequence[bool], *args: Array) -> Any:
+        out = run(*(a if m else a[None] for a, m in zip(args, mapped, strict=True)))
+        if not any(mapped):
+            return jax.tree.map(lambda o: o[0], out), jax.tree.map(lambda _: False, out)
+        return out, jax.tree.map(lambda _: True, out)
+
+    def call(*args: Array) -> Any:
+        depth = len(_batch_shape(ranks, args))
+        pairs = zip(map(lax.stop_gradient, args), ranks, strict=True)
+        return run(*(lax.expand_dims(a, range(depth + r - a.ndim)) for a, r in pairs))
+
+    return call
+
+
+def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Any:
+    chunked = two_pass(lambda _, *lanes: (kernel(*lanes), None), ranks)
+    return jax.custom_jvp(chunked)
+
+
+def batched(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+    """Batch a differentiable kernel. Values run in chunks, derivatives on the whole batch."""
+    run = _one_pass(kernel, ranks)
+    run.defjvp(partial(jax.jvp, partial(_at_once, kernel, ranks)))
+    return run
+
+
+def contract(gradients: Sequence[Array], tangents: Sequence[Array], ranks: Sequence[int]) -> Array:
+    """The directional derivative of each item of a batch, from its gradient in each argument."""
+    terms = [
+        (g * jnp.broadcast_to(t, g.shape)).sum(tuple(range(-rank, 0)))
+        for g, t, rank in zip(gradients, tangents, ranks, strict=True)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def batched_scalar(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+    """Batch a kernel that gives one number an item. Its gradient runs in chunks too."""
+
+    def with_gradient(*lanes: Array) -> Any:
+        value, pull_back = jax.vjp(kernel, *lanes)
+        return value, pull_back(jnp.ones_like(value))
+
+    run, value_and_gradient = _one_pass(kernel, ranks), batched(with_gradient, ranks)
+
+    @run.defjvp
+    def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+        value, gradients = value_and_gradient(*primals)
+        return value, contract(gradients, tangents, ranks)
+
+    return run

@@ -1,0 +1,148 @@
+"""Singular value and symmetric eigenvalue decompositions, on lanes.
+
+They carry no derivatives, which do not exist at repeated values: see `spectral`.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._linalg.dense import (
+    SMALL,
+    add_up,
+    diagonal,
+    every,
+    identity,
+    matmul,
+    matvec,
+    outer,
+    per_matrix,
+    squared_norm,
+    transpose,
+)
+from jaxgm._linalg.scalars import epsilon, nan_unless
+
+# Jacobi converges quadratically, in under 10 sweeps at these orders. Lanes past this are NaN.
+_MAX_SWEEPS = 30
+
+
+class SVD(NamedTuple):
+    """a = u diag(s) vᵀ. The singular values are in no particular order."""
+
+    u: Array
+    s: Array
+    v: Array
+
+
+def _next_round(order: int) -> np.ndarray:
+    """The reordering that gives the next round of a round-robin tournament.
+
+    In each round, seat i meets seat i + order // 2; an odd last seat rests.
+    """
+    half, players = order // 2, np.arange(order)
+    seats = np.r_[players[:half], players[::-1][:half], players[half : order - half]]
+    fixed = 1 - order % 2
+    moved = np.r_[players[:fixed], np.roll(players[fixed:], -1)]
+    return np.argsort(seats)[moved[seats]]
+
+
+def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Array, Array]:
+    """One-sided Jacobi: rotate the k columns until their first k entries are orthogonal.
+
+    Also returns the lanes that did not get there. A lane that is finished, or not `active`, is left
+    exactly as it is, so no result depends on its neighbours in the chunk.
+    """
+    order = columns.shape[1]
+    half, reordering = order // 2, _next_round(order)
+    limits = jnp.finfo(columns.dtype)
+    # Angles come from fourth powers of the entries. This weight puts those at the top of the range.
+    top_of_range = float(limits.max) ** 0.5 / 4
+    weight = top_of_range / jnp.maximum(squared_norm(columns[:order]), 1 / top_of_range)
+
+    def oblique(columns: Array) -> Array:
+        top = columns[:order]
+        gram = matmul(transpose(top), top) * weight[None, None]
+        squares = diagonal(gram)
+        apart = gram * gram > tolerance**2 * outer(squares, squares)
+        return ~every(~apart | (identity(top) > 0))
+
+    def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        columns, active, count = state
+        scale = jnp.where(active, weight, 0)[None]
+
+        def rotate(_: int, columns: Array) -> Array:
+            a, b = columns[:, :half], columns[:, half : 2 * half]
+            x, y = a[:order], b[:order]
+            overlap, excess = 2 * scale * add_up(x * y), scale * add_up((y - x) * (y + x))
+            hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + limits.tiny)
+            tangent = (overlap / (excess + jnp.where(excess < 0, -hypotenuse, hypotenuse)))[None]
+            cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+            rotated = [cosine * (a - tangent * b), cosine * (b + tangent * a), columns[:, 2 * half :]]
+            columns = jnp.concatenate(rotated, axis=1)
+            return columns if order == 2 else columns[:, reordering]
+
+        columns = lax.fori_loop(0, order - 1 + order % 2, rotate, columns)
+        return columns, active & oblique(columns), count + 1
+
+    start = columns, active & oblique(columns), 0
+    columns, active, _ = lax.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)
+    return columns, active | ~(weight > 0)
+
+
+def _finite_or_identity(a: Array) -> tuple[Array, Array]:
+    """LAPACK may not return on input that is not finite."""
+    finite = every(jnp.isfinite(a))
+    return jnp.where(finite[None, None], a, identity(a)), finite
+
+
+def svd(a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0) -> SVD:
+    """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
+
+    `guess` is the `u` of a nearby matrix, which saves sweeps. Lanes that are not `active` may hold
+    anything. The columns of `v` are orthogonal to within `tolerance`, or rounding.
+    """
+    a, order = lax.stop_gradient(a), len(a)
+    if order > SMALL:
+        a, finite = _finite_or_identity(a)
+        u, s, vt = per_matrix(jnp.linalg.svd, a)
+        return SVD(u, nan_unless(finite[None], s), transpose(vt))
+    if guess is None:
+        columns = jnp.concatenate([transpose(a), jnp.broadcast_to(identity(a), a.shape)])
+    else:
+        columns = jnp.concatenate([matmul(transpose(a), guess), guess])
+    failed = jnp.zeros(a.shape[-1], bool)
+    if order > 1:
+        tolerance = max(tolerance, (order + 2) * epsilon(a))
+        columns, failed = _orthogonalise(columns, ~failed if active is None else active, tolerance)
+    scaled, u = columns[:order], columns[order:]
+    s = jnp.sqrt(add_up(scaled * scaled))
+    s = nan_unless(~failed[None] & (s > 0) & (s < jnp.inf), s)
+    return SVD(u, s, scaled / s[None])
+
+
+def singular_value_error(a: Array, factors: SVD) -> Array:
+    """An estimate of the absolute rounding error in each singular value of `a`.
+
+    Rotating rows disturbs each column of `a` by a rounding error of that column's size, so a small
+    singular value suffers only as far as its vector leans on the large columns.
+    """
+    a = lax.stop_gradient(a)
+    return epsilon(a) * matvec(transpose(jnp.abs(factors.v)), jnp.sqrt(add_up(a * a)))
+
+
+def eigh(a: Array) -> tuple[Array, Array]:
+    """The eigenvalues, in no particular order, and the eigenvectors of a symmetric matrix."""
+    a = lax.stop_gradient(a)
+    if len(a) > SMALL:
+        a, finite = _finite_or_identity(a)
+        values, vectors = per_matrix(jnp.linalg.eigh, a)
+        return nan_unless(finite[None], values), vectors
+    # A shift past the spectral radius makes the singular vectors eigenvectors.
+    scale = jnp.abs(a).max((0, 1), keepdims=True)
+    unit = a / jnp.where(scale > 0, scale, 1)
+    shift = 1 + jnp.sqrt(squared_norm(unit))
+    vectors, s, _ = svd(unit + shift[None, None] * identity(a))
+    vectors /= jnp.sqrt(add_up(vectors * vectors))[None]
+    return nan_unless(s > 0, add_up(vectors * matmul(a, vectors))), vectors

@@ -1,0 +1,159 @@
+"""Products, triangular solves and triangular factors, on lanes."""
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._linalg.scalars import stored
+
+# Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
+SMALL = 12
+
+
+def per_matrix(routine: Callable[..., Any], *matrices: Array) -> Any:
+    """Call a routine that wants the batch first, such as LAPACK's."""
+    out = routine(*(jnp.moveaxis(m, -1, 0) for m in matrices))
+    return jax.tree.map(lambda o: jnp.moveaxis(o, 0, -1), out)
+
+
+def add_up(a: Array) -> Array:
+    """The sum over the first axis. Short sums are unrolled, so that they fuse with their terms."""
+    return reduce(operator.add, list(a)) if len(a) <= SMALL else a.sum(0)
+
+
+def sum_of_products(a: Array, b: Array) -> Array:
+    """Σᵢ a[i] b[i]."""
+    if len(a) > SMALL:
+        return (a * b).sum(0)
+    return stored(reduce(operator.add, map(operator.mul, a, b)))
+
+
+def dot(a: Array, b: Array) -> Array:
+    """The inner product of two vectors, or the Frobenius product of two matrices."""
+    total = sum_of_products(a, b)
+    return total if total.ndim == 1 else add_up(total)
+
+
+def squared_norm(a: Array) -> Array:
+    return dot(a, a)
+
+
+def transpose(a: Array) -> Array:
+    return a.swapaxes(0, 1)
+
+
+def symmetric_part(a: Array) -> Array:
+    return (a + transpose(a)) / 2
+
+
+def skew_part(a: Array) -> Array:
+    return (a - transpose(a)) / 2
+
+
+def outer(x: Array, y: Array) -> Array:
+    return x[:, None] * y[None]
+
+
+def identity(a: Array) -> Array:
+    """The identity whose order is the length of `a`, with one lane."""
+    return jnp.eye(len(a), dtype=a.dtype)[..., None]
+
+
+def diagonal(a: Array) -> Array:
+    if len(a) <= SMALL:
+        return jnp.stack([a[i, i] for i in range(len(a))])
+    return a.reshape(len(a) ** 2, a.shape[-1])[:: len(a) + 1]
+
+
+def lower(a: Array) -> Array:
+    return jnp.where(np.tri(len(a), dtype=bool)[..., None], a, 0)
+
+
+def every(condition: Array) -> Array:
+    """Whether `condition` holds for all the entries of each lane."""
+    while condition.ndim > 1:
+        small = len(condition) <= SMALL
+        condition = reduce(operator.and_, list(condition)) if small else condition.all(0)
+    return condition
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if len(b) <= SMALL:
+        return sum_of_products(transpose(a)[:, :, None], b[:, None])
+    return per_matrix(partial(jnp.matmul, precision=lax.Precision.HIGHEST), a, b)
+
+
+def matvec(a: Array, x: Array) -> Array:
+    return sum_of_products(transpose(a), x[:, None])
+
+
+def congruence(a: Array, b: Array) -> Array:
+    """a b aᵀ."""
+    return matmul(matmul(a, b), transpose(a))
+
+
+def solve_lower(factor: Array, rhs: Array) -> Array:
+    """factor⁻¹ rhs, for a vector or a matrix. Only the lower triangle of `factor` is read."""
+    if rhs.ndim == 2:
+        return solve_lower(factor, rhs[:, None])[:, 0]
+    if len(factor) > SMALL:
+        rhs = jnp.broadcast_to(rhs, (*rhs.shape[:2], factor.shape[-1]))
+        solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+        return per_matrix(solve, factor, rhs)
+    rows = []
+    for i in range(len(factor)):
+        rows.append(rhs[0] / factor[i, i][None])
+        rhs = rhs[1:] - outer(factor[i + 1 :, i], rows[-1])
+    return jnp.stack(rows)
+
+
+def solve_transposed(factor: Array, rhs: Array) -> Array:
+    """factor⁻ᵀ rhs, for a lower-triangular `factor`."""
+    return solve_lower(transpose(factor)[::-1, ::-1], rhs[::-1])[::-1]
+
+
+def _from_columns(columns: list[Array]) -> Array:
+    """A lower-triangular matrix from the parts of its columns on and below the diagonal."""
+    return jnp.stack([jnp.pad(c, ((i, 0), (0, 0))) for i, c in enumerate(columns)], axis=1)
+
+
+def cholesky(a: Array) -> Array:
+    """The lower-triangular L with L Lᵀ = a. It holds NaN if `a` is not positive definite."""
+    if len(a) > SMALL:
+        return per_matrix(jnp.linalg.cholesky, a)
+    columns = []
+    for _ in range(len(a)):
+        pivot = jnp.sqrt(a[:1, 0])
+        below = a[1:, 0] / pivot
+        columns.append(jnp.concatenate([pivot, below]))
+        a = a[1:, 1:] - outer(below, below)
+    return _from_columns(columns)
+
+
+def gram_factor(a: Array) -> Array:
+    """The Cholesky factor of a aᵀ, by orthogonalising the rows of `a`.
+
+    Forming a aᵀ would square the condition number.
+    """
+    if len(a) > SMALL:
+        factor = transpose(per_matrix(lambda m: jnp.linalg.qr(m)[1], transpose(a)))
+        return factor * jnp.sign(diagonal(factor))[None]
+    columns = []
+    for _ in range(len(a)):
+        length = jnp.sqrt(squared_norm(a[0]))[None]
+        direction = a[0] / length
+        below = matvec(a[1:], direction)
+        columns.append(jnp.concatenate([length, below]))
+        a = a[1:] - outer(below, direction)
+    return _from_columns(columns)
+
+
+def log_determinant(factor: Array) -> Array:
+    """log |det| of a triangular matrix."""
+    return add_up(jnp.log(jnp.abs(diagonal(factor))))

@@ -1,0 +1,46 @@
+"""Elementwise helpers that keep derivatives right at zeros and failures."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def epsilon(x: Array) -> float:
+    """The spacing of floats at 1 in the dtype of `x`."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def error_limit(x: Array) -> float:
+    """The estimated relative error past which a result is NaN: 6e-6 in float64, 5e-3 in float32."""
+    return epsilon(x) ** (1 / 3)
+
+
+def root(x: Array) -> Array:
+    """The square root, with derivative 0 at 0. NaN stays NaN."""
+    zero = x <= 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
+
+
+def root_unless(squared: bool, x: Array) -> Array:
+    return x if squared else root(x)
+
+
+def nan_unless(ok: Array, x: Array) -> Array:
+    """NaN where `ok` is false, in the derivative too, which a bare `where` would make 0."""
+    return x * jnp.where(ok, 1, jnp.nan).astype(x.dtype)
+
+
+def pinned(x: Array, value: Array) -> Array:
+    """`value`, a more accurate evaluation of `x`, with the derivatives of `x`."""
+    return lax.stop_gradient(value) + (x - lax.stop_gradient(x))
+
+
+def stored(x: Array) -> Array:
+    """`x`, computed once.
+
+    XLA's CPU compiler copies a cheap expression into every loop that reads it, so a chain of matrix
+    products is recomputed for each entry, ten times slower. It never copies a division. It cannot
+    see that this divisor is 1, but LLVM can, and removes it. (`optimization_barrier` does not stop
+    fusion in JAX 0.9.)
+    """
+    one = (lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1) | 1) & 1
+    return x / one.astype(x.dtype)

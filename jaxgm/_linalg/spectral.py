@@ -1,0 +1,165 @@
+"""Functions of a matrix through its spectrum, differentiable at repeated values.
+
+The derivatives are the Daleckii-Krein formulas: in the eigenbasis, the first derivative of f(A)
+multiplies by the divided differences f[λᵢ, λⱼ], and the second by f[λᵢ, λₗ, λⱼ]. Neither involves
+the derivative of an eigenvector.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgm._linalg.decompose import SVD, eigh, singular_value_error
+from jaxgm._linalg.dense import add_up, congruence, dot, matmul, transpose
+from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
+
+Elementwise = Callable[[Array], Array]
+
+
+def derivative(f: Elementwise) -> Elementwise:
+    return lambda x: jax.jvp(f, (x,), (jnp.ones_like(x),))[1]
+
+
+def _gaps(x: Array, scale: Array) -> tuple[Array, Array]:
+    """xᵢ - xⱼ, and where that is too small to divide by, for a function that bends over `scale`."""
+    gap = x[:, None] - x[None]
+    return gap, jnp.abs(gap) <= epsilon(x) ** 0.25 * jnp.minimum(scale[:, None], scale[None])
+
+
+def divided_differences(x: Array, scale: Array, values: Array, slopes: Array) -> Array:
+    """f[xᵢ, xⱼ], from f and f' at `x`. Close points use the trapezoid rule, good to √eps / 12."""
+    gap, close = _gaps(x, scale)
+    quotient = (values[:, None] - values[None]) / jnp.where(close, 1, gap)
+    return jnp.where(close, (slopes[:, None] + slopes[None]) / 2, quotient)
+
+
+def _difference_tables(f: Elementwise, x: Array, scale: Array) -> tuple[Array, Callable[[], Array]]:
+    """f[xᵢ, xⱼ] to nearly full precision, and a function that builds f[xᵢ, xₗ, xⱼ] at [l, i, j]."""
+    gap, close = _gaps(x, scale)
+    bend = derivative(derivative(f))(x)
+    first = divided_differences(x, scale, f(x), derivative(f)(x))
+    first -= jnp.where(close, gap * (bend[:, None] - bend[None]) / 12, 0)
+
+    def second() -> Array:
+        safe = jnp.where(close, 1, gap)
+        across_ij = (first[:, :, None] - first[:, None]) / safe[None]
+        across_li = (first[:, None] - first[None]) / safe[:, :, None]
+        mean = (bend[:, None, None] + bend[None, :, None] + bend[None, None]) / 6
+        return jnp.where(close[None], jnp.where(close[:, :, None], mean, across_li), across_ij)
+
+    return first, second
+
+
+@jax.custom_jvp
+def _last_order(a: Array) -> Array:
+    return jnp.ones_like(a)
+
+
+@_last_order.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "jaxgm differentiates a matrix function twice at most: that gives third derivatives of "
+        "distances, and second derivatives of exp, log and geodesic."
+    )
+
+
+@jax.custom_jvp
+def _displacement(a: Array) -> Array:
+    """Zero, with the derivative of `a`: the variable of a first-order Taylor expansion."""
+    return jnp.zeros_like(a)
+
+
+_displacement.defjvp(lambda a, da: (_displacement(*a), da[0] * _last_order(*a)))
+
+
+def _differential(
+    f: Elementwise, a: Array, values: Array, scale: Array, vectors: Array, da: Array
+) -> Array:
+    """The derivative of f at the symmetric `a` along `da`, itself differentiable in `a`."""
+    first, second = _difference_tables(f, values, scale)
+
+    def expansion(e: Array) -> Array:
+        shift = congruence(transpose(vectors), _displacement(a))
+        terms = shift[:, :, None] * e[:, None] + transpose(e)[:, :, None] * shift[:, None]
+        return first * e + add_up(second() * terms)
+
+    # The answer is first * e. A custom_jvp around it would lose its rule when reverse mode
+    # transposes it, and `expansion` costs k³ memory a lane. Posed as the symmetric system
+    # [[0, 1], [1, -D]] (x, y) = (e, 0), it survives transposition, and `expansion` runs only
+    # when a second derivative is taken.
+    e = congruence(transpose(vectors), da)
+    product, _ = lax.custom_linear_solve(
+        lambda z: (z[1], z[0] - expansion(z[1])),
+        (e, 0 * e),  # Transposition needs both parts to depend on `da`.
+        lambda _, b: (first * b[0] + b[1], b[0]),
+        symmetric=True,
+    )
+    return congruence(vectors, product)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _eigen_map(f: Elementwise, a: Array, values: Array, vectors: Array) -> Array:
+    return matmul(vectors * f(values)[None], transpose(vectors))
+
+
+@_eigen_map.defjvp
+def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    a, values, vectors = primals[0], *lax.stop_gradient(primals[1:])
+    change = _differential(f, a, values, jnp.ones_like(values), vectors, tangents[0])
+    return _eigen_map(f, *primals), change
+
+
+def expm(a: Array) -> Array:
+    """The exponential of a symmetric matrix."""
+    return _eigen_map(jnp.exp, a, *eigh(a))
+
+
+def _dilation(a: Array) -> Array:
+    """[[0, a], [aᵀ, 0]], whose eigenvalues are plus and minus the singular values of `a`."""
+    zero = jnp.zeros_like(a)
+    return jnp.concatenate([jnp.concatenate([zero, a], 1), jnp.concatenate([transpose(a), zero], 1)])
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def singular_map(g: Elementwise, a: Array, factors: SVD) -> Array:
+    """u g(s) vᵀ, where `factors` decomposes `a`."""
+    return matmul(factors.u * g(factors.s)[None], transpose(factors.v))
+
+
+@singular_map.defjvp
+def _(g: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    a, (u, s, v) = primals[0], lax.stop_gradient(primals[1])
+    values = jnp.concatenate([s, -s])
+    vectors = jnp.concatenate([jnp.concatenate([u, u], 1), jnp.concatenate([v, -v], 1)]) * 0.5**0.5
+
+    def odd(x: Array) -> Array:
+        return jnp.sign(x) * g(jnp.abs(x))
+
+    change = _differential(odd, _dilation(a), values, abs(values), vectors, _dilation(tangents[0]))
+    return singular_map(g, *primals), change[: len(a), len(a) :]
+
+
+def is_accurate(total: Array, error: Array) -> Array:
+    """Whether a sum of squared logarithms, with this absolute error, is fit to return."""
+    return error <= error_limit(total) * jnp.maximum(total, 1)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _singular_sum(f: Elementwise, a: Array, factors: SVD) -> Array:
+    return add_up(f(factors.s))
+
+
+@_singular_sum.defjvp
+def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _singular_sum(f, *primals), dot(singular_map(derivative(f), *primals), tangents[0])
+
+
+def singular_sum(f: Elementwise, a: Array, factors: SVD) -> Array:
+    """Σ f(s) over the singular values of `a`, or NaN where rounding has spoiled it."""
+    total = _singular_sum(f, a, factors)
+    error = dot(jnp.abs(derivative(f)(factors.s)), singular_value_error(a, factors))
+    return nan_unless(is_accurate(total, error), total)

@@ -1,0 +1,60 @@
+"""The velocity of a moving Gaussian."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxgm import _validation as check
+from jaxgm._tree import VectorAndMatrix
+
+
+@jax.jit
+def _symmetrised(mean: Array, cov: Array) -> tuple[tuple[Array, Array], list[Array]]:
+    largest = jnp.abs(cov).max((-2, -1), keepdims=True)
+    faults = [check.not_finite(mean, 1), check.not_finite(cov, 2), check.not_symmetric(cov, largest)]
+    return check.poisoned(mean, cov / 2 + cov.mT / 2, faults), faults
+
+
+class Tangent(VectorAndMatrix, matrix="cov"):
+    """A velocity (dμ/dt, dΣ/dt): `mean` [..., k] and the symmetric `cov` [..., k, k].
+
+    Tangents are immutable pytrees. They add, subtract and scale, and are indexed like Gaussians.
+
+    >>> v = gm.Tangent([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]])
+    >>> (2 * v - v).mean.tolist()
+    [1.0, 0.0]
+    """
+
+    cov: Array
+    __array_ufunc__ = None  # An array times a Tangent goes to __rmul__.
+
+    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+        arrays, dtype = check.as_arrays(mean=mean, cov=cov)
+        check.check_shapes(arrays[0], arrays[1], "cov")
+        messages = [("mean", check.NOT_FINITE), ("cov", check.NOT_FINITE), ("cov", check.ASYMMETRIC)]
+        self._fill(*check.checked(_symmetrised, [check.cast(a, dtype) for a in arrays], messages))
+
+    def __mul__(self, factor: ArrayLike) -> "Tangent":
+        """Scale by a number, or by an array that broadcasts against the batch."""
+        factor = jnp.asarray(factor, self.dtype)[..., None]
+        return Tangent._unchecked(jnp.multiply(*jnp.broadcast_arrays(self.mean, factor)),
+                                  jnp.multiply(*jnp.broadcast_arrays(self.cov, factor[..., None])))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: ArrayLike) -> "Tangent":
+        return self * (1 / jnp.asarray(divisor))
+
+    def __neg__(self) -> "Tangent":
+        return self * -1
+
+    def __add__(self, other: "Tangent") -> "Tangent":
+        if not isinstance(other, Tangent):
+            return NotImplemented
+        if other.dim != self.dim:
+            raise ValueError(f"Tangents of dimensions {self.dim} and {other.dim} cannot be added.")
+        return jax.tree.map(lambda a, b: jnp.add(*jnp.broadcast_arrays(a, b)), self, other)
+
+    def __sub__(self, other: "Tangent") -> "Tangent":
+        return self + -other

@@ -1,0 +1,119 @@
+"""Checks on input. Concrete faults raise; traced ones are left for the caller to turn into NaN."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgm._linalg.scalars import nan_unless
+
+NOT_FINITE = "holds NaN or infinity. Remove or repair that item."
+ASYMMETRIC = "is not symmetric. If only noise made it so, pass (cov + cov.mT) / 2."
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
+    """Each argument as a real array, not yet rounded, and the dtype to compute in.
+
+    Arrays of floats decide the dtype. Integers, lists and Python numbers follow them.
+    """
+    arrays, floats = [], []
+    for name, value in named.items():
+        try:
+            array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"`{name}` is not a rectangular array of numbers: {error}") from None
+        is_float = jnp.issubdtype(array.dtype, jnp.floating)
+        if not is_float and array.dtype.kind not in "iub":
+            raise TypeError(f"`{name}` must hold real numbers, not {array.dtype}.")
+        if is_float and hasattr(value, "dtype") and not getattr(value, "weak_type", False):
+            floats.append(np.float32 if array.dtype.itemsize <= 4 else np.float64)
+        arrays.append(value if isinstance(value, Array) else array)
+    return arrays, jax.dtypes.canonicalize_dtype(np.result_type(*floats or [np.float64]))
+
+
+def cast(array: Any, dtype: np.dtype) -> Any:
+    """Round on the host where the data is, so that a wide integer cannot wrap around."""
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def broadcast_batches(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = " and ".join(f"`{name}` has batch shape {shape}" for name, shape in shapes.items())
+        raise ValueError(
+            f"Batches do not broadcast: {listed}. For every pair, use `pairwise`, or add an axis "
+            "as in p[:, None]."
+        ) from None
+
+
+def check_shapes(vector: Any, matrix: Any, matrix_name: str) -> None:
+    if vector.ndim < 1 or vector.shape[-1] < 1:
+        raise ValueError(
+            f"`mean` must have shape [..., k] with k ≥ 1, not {vector.shape}. "
+            "In one dimension, write mean=[m] and a 1 x 1 matrix [[v]]."
+        )
+    k = vector.shape[-1]
+    if matrix.shape[-2:] != (k, k):
+        raise ValueError(
+            f"`{matrix_name}` must have shape [..., {k}, {k}] to match `mean` of shape "
+            f"{vector.shape}, not {matrix.shape}."
+        )
+    broadcast_batches(**{"mean": vector.shape[:-1], matrix_name: matrix.shape[:-2]})
+
+
+def refuse(faulty: Any, name: str, problem: str) -> None:
+    """Raise ValueError for the first item of the concrete mask `faulty`, if any is set."""
+    faulty = np.asarray(faulty)
+    if not faulty.any():
+        return
+    index = tuple(int(i) for i in np.argwhere(faulty)[0])
+    place = f" at batch index {index[0] if len(index) == 1 else index}" if index else ""
+    others = int(faulty.sum()) - 1
+    raise ValueError(f"`{name}`{place}{f' (and {others} more)' if others else ''} {problem}")
+
+
+def checked(
+    build: Callable[..., tuple[Any, Sequence[Array]]],
+    args: Sequence[Any],
+    messages: Sequence[tuple[str, str]],
+) -> Any:
+    """Run `build`, which returns a result and one mask of faulty items for each message.
+
+    Concrete arguments are evaluated at once, even under `jit`, so that their faults can raise.
+    """
+    if is_traced(args):
+        return build(*args)[0]
+    with jax.core.eval_context():
+        result, faults = build(*args)
+    for faulty, (name, problem) in zip(faults, messages, strict=True):
+        refuse(faulty, name, problem)
+    return result
+
+
+def poisoned(mean: Array, matrix: Array, faults: Sequence[Array]) -> tuple[Array, Array]:
+    """Both arrays on one batch shape, all NaN for the items with any fault."""
+    ok = ~jnp.stack(jnp.broadcast_arrays(*faults)).any(0)[..., None]
+    return (
+        nan_unless(ok, jnp.broadcast_to(mean, ok.shape[:-1] + mean.shape[-1:])),
+        nan_unless(ok[..., None], jnp.broadcast_to(matrix, ok.shape[:-1] + matrix.shape[-2:])),
+    )
+
+
+def not_finite(array: Array, rank: int) -> Array:
+    return ~jnp.isfinite(array).all(tuple(range(-rank, 0)))
+
+
+def not_symmetric(matrix: Array, scale: Array) -> Array:
+    """Whether an entry differs from its mirror image by more than rounding, relative to `scale`."""
+    # The floor admits float64 matrices that were computed in float32.
+    tolerance = max(1e-6, float(jnp.finfo(matrix.dtype).eps) ** 0.5)
+    return (jnp.abs(matrix - matrix.mT) > tolerance * scale).any((-2, -1))
