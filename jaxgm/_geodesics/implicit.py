@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import end_velocities, length_slope, lift
 from jaxgm._distances.pair import Pair
-from jaxgm._geodesics.newton import quadratic_model
+from jaxgm._geodesics.model import quadratic_model
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon, pinned
@@ -36,9 +36,9 @@ def velocities(pair: Pair, solved: Array) -> tuple[Array, Array, Array, Array]:
         model = quadratic_model(factors, length_slope(factors.s), inverse_times_v)
         # A change in the twist is -2 U W Uᵀ, so its Hessian is a quarter of the model's.
         rhs = 4 * dense.skew_part(dense.congruence(dense.transpose(factors.u), rhs))
-        size = dense.dot(rhs, rhs / model.diagonal)
-        result = model.minimise(rhs, epsilon(rhs) ** 1.6 * size, jnp.full_like(size, jnp.inf))
-        settled = result.size <= epsilon(rhs) ** 0.8 * size
+        radius = jnp.full_like(rhs[0, 0], jnp.inf)
+        result = model.minimise(rhs, radius > 0, lambda size: epsilon(rhs) ** 1.6 * size, radius)
+        settled = result.size <= epsilon(rhs) ** 0.8 * result.initial_size
         return dense.congruence(factors.u, jnp.where(settled[None, None], result.x, jnp.nan))
 
     twist = lax.custom_root(

@@ -21,16 +21,17 @@ from jaxgm._distances.pair import PAIR_RANKS, Pair, leaves
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.eriksen import colour_velocity, whiten_velocity, whitened_exp
 from jaxgm._geodesics.solution import Solution, Status
+from jaxgm._geodesics.starts import diagonal_frame, start, start_lengths
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched, batched_scalar, even_split, lane_count
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon, nan_unless, root
 from jaxgm._tangent import Tangent
 
-_LBFGS = optax.lbfgs()
+_LBFGS = optax.lbfgs(memory_size=50)
 # Steps without a better miss before the optimizer is stopped: few once the target has been hit,
 # many before, since momentum and warm-up schedules wander.
-_PATIENCE_ON_TARGET, _PATIENCE_OFF_TARGET = 3, 300
+_PATIENCE_ON_TARGET, _PATIENCE_OFF_TARGET = 5, 300
 
 
 def _pack(v: Array, b: Array) -> Array:
@@ -52,6 +53,17 @@ def _landing(x: Array) -> Array:
     return _chart(*whitened_exp(*_unpack(x)))
 
 
+def _first_shot(*pair: Array) -> Array:
+    """The velocity of the shortest of the closed-form curves from p to q."""
+    mean, frame = diagonal_frame(*Pair(*pair).whitened())
+    chol = dense.identity(mean) * frame.s[None]
+    lifted = start(start_lengths(mean, frame.s).argmin(0), mean, frame.s)
+    v, b, _, _ = end_velocities(mean, chol, lifted, svd(lifted))
+    b = dense.symmetric_part(b)
+    return _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, b))
+
+
+_guess = batched(_first_shot, PAIR_RANKS)
 _target = batched(lambda *pair: _chart(*Pair(*pair).whitened()), PAIR_RANKS)
 _parameters = batched(lambda chol, *v: _pack(*whiten_velocity(chol, *v)), (2, 1, 2))
 _symmetrised = batched(lambda x: _pack(*_unpack(x)), (1,))
@@ -72,12 +84,17 @@ def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[
     """Shoot at one target. Returns the best velocity, its miss, the steps taken and the status."""
     length, eps = jnp.linalg.norm(target), epsilon(x)
     floor = 16 * len(x) ** 0.5 * eps
-    perfect, enough = eps**0.75 * length + floor, eps ** (0.6 if eps > 1e-10 else 0.5) * length + floor
+    perfect, enough = eps**0.75 * length + floor, eps**0.55 * length + floor
 
     def step(run: _Run) -> _Run:
-        value, gradient = jax.value_and_grad(_loss)(run.x, target)
+        # Under vmap a finished pair is still stepped, and the step discarded. A flat loss stops its
+        # line search at once, where rounding noise would keep the whole chunk waiting.
+        def loss(x: Array) -> Array:
+            return _loss(jnp.where(hopeful(run), x, 0), jnp.where(hopeful(run), target, 0))
+
+        value, gradient = jax.value_and_grad(loss)(run.x)
         updates, state = optimizer.update(
-            gradient, run.state, run.x, value=value, grad=gradient, value_fn=lambda x: _loss(x, target)
+            gradient, run.state, run.x, value=value, grad=gradient, value_fn=loss
         )
         miss = jnp.sqrt(2 * value)
         better = miss < run.miss
@@ -94,8 +111,8 @@ def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[
         patience = jnp.where(run.miss <= enough, _PATIENCE_ON_TARGET, _PATIENCE_OFF_TARGET)
         return (run.miss > perfect) & (run.idle < patience) & jnp.isfinite(run.x).all()
 
-    start = _Run(x, optimizer.init(x), x, jnp.full_like(length, jnp.inf), jnp.int32(0), jnp.int32(-1))
-    run = lax.while_loop(lambda run: hopeful(run) & (run.steps < max_steps), step, start)
+    run = _Run(x, optimizer.init(x), x, jnp.full_like(length, jnp.inf), jnp.int32(0), jnp.int32(-1))
+    run = lax.while_loop(lambda run: hopeful(run) & (run.steps < max_steps), step, run)
     status = jnp.select(
         [run.miss <= enough, ~jnp.isfinite(run.miss), hopeful(run)],
         [jnp.int32(s) for s in (Status.CONVERGED, Status.OUT_OF_RANGE, Status.MAX_STEPS)],
@@ -130,13 +147,13 @@ def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array
     free = np.r_[np.ones(k, bool), np.tri(k, dtype=bool).ravel()]
     directions = jnp.eye(x.shape[-1], dtype=x.dtype)[free]
 
-    def follow(x: Array, change: Array) -> Array:
+    def pseudo_inverse(x: Array) -> Array:
         jacobian = jax.vmap(lambda d: jax.jvp(_landing, (x[:, None],), (d[:, None],))[1][:, 0])(directions)
         q, r = jnp.linalg.qr(jacobian.T)
         return lax.linalg.triangular_solve(r, q.T, left_side=True).T @ directions
 
     with jax.default_matmul_precision("highest"):
-        inverse = jnp.vectorize(lambda x: follow(x, x), signature="(n)->(n,n)")(x)
+        inverse = jnp.vectorize(pseudo_inverse, signature="(n)->(n,n)")(x)
         return x, jnp.einsum("...i,...ij->...j", tangents[1], inverse)
 
 
@@ -159,14 +176,14 @@ def shoot(
         p: the start.
         q: the target.
         optimizer: any optax optimizer; L-BFGS by default. Each optimizer object is compiled once.
-        init: the first velocity to try. By default, that of the chord from p to q.
+        init: the first velocity to try. By default, the best of k + 1 closed-form guesses.
         max_steps: the most steps that the optimizer may take.
     """
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"`optimizer` must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}.")
     arrays = leaves(p=p, q=q) if init is None else leaves(p=p, q=q, init=init)
     chol, target = arrays[1], _target(*arrays[:4])
-    x = _symmetrised(target) if init is None else _parameters(chol, *arrays[4:])
+    x = _guess(*map(lax.stop_gradient, arrays)) if init is None else _parameters(chol, *arrays[4:])
     x, target = jnp.broadcast_arrays(x, target)
     x, miss, steps, status = _optimise_batch(optimizer or _LBFGS, max_steps, x, target)
 

@@ -15,7 +15,7 @@ from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.eriksen import colour_velocity, travel
 from jaxgm._geodesics.implicit import velocities
 from jaxgm._geodesics.solution import Solution
-from jaxgm._geodesics.starts import shortest_lift
+from jaxgm._geodesics.multistart import shortest_lift
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched, contract, two_pass
 from jaxgm._linalg.scalars import root, root_unless
@@ -50,10 +50,7 @@ def _geodesic_formula(t: Array, solved: Array, *lanes: Array) -> tuple[Array, Ar
     v_p, b_p, v_q, b_q = velocities(pair, solved)
     from_p = pair.mean_p, pair.chol_p, t[None] * v_p, t[None, None] * b_p
     from_q = pair.mean_q, pair.chol_q, (1 - t)[None] * v_q, (1 - t)[None, None] * b_q
-    nearer = [
-        jnp.where(jnp.broadcast_to(t <= 0.5, a.shape), a, b) for a, b in zip(from_p, from_q, strict=True)
-    ]
-    return travel(*nearer)
+    return travel(*map(partial(dense.select, t <= 0.5), from_p, from_q))
 
 
 _find = two_pass(lambda thorough, *pair: shortest_lift(Pair(*pair), thorough, polish=True), PAIR_RANKS)

@@ -9,49 +9,67 @@ from jax import Array, lax
 from jaxgm._linalg.dense import dot
 
 
+Operator = Callable[[Array], Array]
+
+
 class Iterate(NamedTuple):
+    """Norms and products marked M are under the matrix that the preconditioner inverts."""
+
     x: Array
     residual: Array
     direction: Array
-    size: Array  # The residual's squared norm, under the inverse of the preconditioner.
+    initial_size: Array
+    size: Array  # The residual's squared norm under M⁻¹.
+    reach: Array  # x·Mx
+    along: Array  # x·M direction
+    stride: Array  # direction·M direction
     active: Array  # At the end: the lanes that ran out of iterations.
     truncated: Array  # The lanes that met the boundary or negative curvature.
     count: Array
 
 
 def conjugate_gradient(
-    operator: Callable[[Array], Array],
-    diagonal: Array,
+    operator: Operator,
+    precondition: Operator,
     rhs: Array,
     *,
-    target: Array,
+    target: Operator,
     radius: Array,
     max_steps: int,
 ) -> Iterate:
-    """Minimise ½ x·operator(x) - rhs·x subject to x·(diagonal x) ≤ radius².
+    """Minimise ½ x·operator(x) - rhs·x subject to x·Mx ≤ radius².
 
-    `diagonal` is a positive preconditioner. A lane stops once its `size` is at most `target`.
+    A lane stops once its `size` is at most `target(initial_size)`.
     """
-
-    def step(state: Iterate) -> Iterate:
-        x, residual, direction, size, active, truncated, count = state
-        image = operator(direction)
-        curvature = dot(direction, image)
-        weighted = diagonal * direction
-        stride, along = dot(direction, weighted), dot(x, weighted)
-        room = jnp.maximum(radius * radius - dot(x, diagonal * x), 0)
-        to_boundary = (jnp.sqrt(along * along + stride * room) - along) / stride
-        leaves = active & (curvature * to_boundary <= size)
-        length = jnp.where(active, jnp.where(leaves, to_boundary, size / curvature), 0)[None, None]
-        x, residual = x + length * direction, residual - length * image
-        scaled = residual / diagonal
-        new_size = dot(residual, scaled)
-        active &= ~leaves & (new_size > target)
-        direction = scaled + jnp.where(active, new_size / size, 0)[None, None] * direction
-        return Iterate(x, residual, direction, new_size, active, truncated | leaves, count + 1)
-
-    direction = rhs / diagonal
+    direction = precondition(rhs)
     size = dot(rhs, direction)
-    nowhere = jnp.zeros_like(size, bool)
-    start = Iterate(jnp.zeros_like(rhs), rhs, direction, size, size > target, nowhere, jnp.int32(0))
+    goal, zero = target(size), jnp.zeros_like(size)
+
+    def step(old: Iterate) -> Iterate:
+        image = operator(old.direction)
+        curvature = dot(old.direction, image)
+        room = jnp.maximum(radius * radius - old.reach, 0)
+        to_boundary = (jnp.sqrt(old.along**2 + old.stride * room) - old.along) / old.stride
+        leaves = old.active & (curvature * to_boundary <= old.size)
+        length = jnp.where(old.active, jnp.where(leaves, to_boundary, old.size / curvature), 0)
+        residual = old.residual - length[None, None] * image
+        scaled = precondition(residual)
+        size = dot(residual, scaled)
+        active = old.active & ~leaves & (size > goal)
+        keep = jnp.where(active, size / old.size, 0)
+        return old._replace(
+            x=old.x + length[None, None] * old.direction,
+            residual=residual,
+            direction=scaled + keep[None, None] * old.direction,
+            size=size,
+            reach=old.reach + length * (2 * old.along + length * old.stride),
+            along=keep * (old.along + length * old.stride),
+            stride=size + keep * keep * old.stride,
+            active=active,
+            truncated=old.truncated | leaves,
+            count=old.count + 1,
+        )
+
+    x, count = jnp.zeros_like(rhs), jnp.int32(0)
+    start = Iterate(x, rhs, direction, size, size, zero, zero, size, size > goal, zero > 0, count)
     return lax.while_loop(lambda s: s.active.any() & (s.count < max_steps), step, start)

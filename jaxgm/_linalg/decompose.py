@@ -97,6 +97,13 @@ def _finite_or_identity(a: Array) -> tuple[Array, Array]:
     return jnp.where(finite[None, None], a, identity(a)), finite
 
 
+def lapack_svd(a: Array) -> SVD:
+    """For large matrices, and for rare branches, where Jacobi would not repay its compile time."""
+    a, finite = _finite_or_identity(lax.stop_gradient(a))
+    u, s, vt = per_matrix(jnp.linalg.svd, a)
+    return SVD(u, nan_unless(finite[None], s), transpose(vt))
+
+
 def svd(a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0) -> SVD:
     """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
 
@@ -105,9 +112,7 @@ def svd(a: Array, guess: Array | None = None, active: Array | None = None, toler
     """
     a, order = lax.stop_gradient(a), len(a)
     if order > SMALL:
-        a, finite = _finite_or_identity(a)
-        u, s, vt = per_matrix(jnp.linalg.svd, a)
-        return SVD(u, nan_unless(finite[None], s), transpose(vt))
+        return lapack_svd(a)
     if guess is None:
         columns = jnp.concatenate([transpose(a), jnp.broadcast_to(identity(a), a.shape)])
     else:

@@ -83,6 +83,11 @@ def every(condition: Array) -> Array:
     return condition
 
 
+def select(lanes: Array, a: Array, b: Array) -> Array:
+    """`a` in the lanes that are set, and `b` in the others."""
+    return jnp.where(lax.expand_dims(lanes, range(a.ndim - 1)), a, b)
+
+
 def matmul(a: Array, b: Array) -> Array:
     if len(b) <= SMALL:
         return sum_of_products(transpose(a)[:, :, None], b[:, None])

@@ -1,0 +1,65 @@
+"""Random inputs for the experiments and the tests, as NumPy arrays."""
+
+import numpy as np
+
+
+def wishart(rng, n, k):
+    """Standard normal means, and Wishart covariances with 2k + 2 degrees of freedom and mean I."""
+    a = rng.standard_normal((n, k, 2 * k + 2))
+    return rng.standard_normal((n, k)), a @ a.mT / (2 * k + 2)
+
+
+def rotations(rng, n, k):
+    q, r = np.linalg.qr(rng.standard_normal((n, k, k)))
+    return q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]
+
+
+def factors(rng, n, k, condition):
+    """F such that F Fᵀ has random axes and, for k > 1, exactly this condition number."""
+    exponents = rng.uniform(-0.25, 0.25, (n, k))
+    if k > 1:
+        exponents[:, :2] = -0.25, 0.25
+    return rotations(rng, n, k) * (np.reshape(condition, (-1, 1)) ** exponents)[:, None]
+
+
+def nearby(rng, n, k, separation, condition):
+    """Pairs about `separation` apart. p has the given condition number, and q is a step from p.
+
+    The step is split at random between the mean and the covariance.
+    """
+    base, mean = factors(rng, n, k, condition), rng.standard_normal((n, k, 1))
+    step = rng.standard_normal((n, 2, k)) * rng.dirichlet([0.5, 0.5], n)[..., None]
+    step *= np.reshape(separation, (-1, 1, 1)) / np.linalg.norm(step, axis=(1, 2), keepdims=True)
+    moved = base @ rotations(rng, n, k) * np.exp(step[:, :1] / np.sqrt(2))
+    # Between equal covariances, a Mahalanobis distance of √8 sinh(d / √8) is a distance of d.
+    length = np.linalg.norm(step[:, 1], axis=1)[:, None, None]
+    shift = step[:, 1, :, None] / length * np.sqrt(8) * np.sinh(length / np.sqrt(8))
+    shift = np.where(rng.random((n, 1, 1)) < 0.5, base, moved) @ shift
+    mean = base @ mean
+    return mean[..., 0], base @ base.mT, (mean + shift)[..., 0], moved @ moved.mT
+
+
+def unrelated(rng, n, k, max_condition, max_offset):
+    """Pairs drawn independently, with log-uniform condition numbers, sizes and offsets."""
+
+    def side():
+        size = 10 ** rng.uniform(-1, 1, (n, 1, 1))
+        f = size * factors(rng, n, k, max_condition ** rng.random(n))
+        return rng.standard_normal((n, k)) * max_offset ** rng.uniform(-0.5, 1, (n, 1)), f @ f.mT
+
+    return *side(), *side()
+
+
+def across_the_range(rng, n, k, max_distance=30.0, max_condition=1e8):
+    """Thirds: close pairs from 1e-9 apart, steps out to `max_distance`, and unrelated pairs."""
+    parts = []
+    while sum(len(part[0]) for part in parts) < n:
+        m = n // 3 + 1
+        separation = np.r_[10 ** rng.uniform(-9, 0, m), rng.uniform(1, max_distance, m)]
+        stepped = nearby(rng, 2 * m, k, separation, max_condition ** rng.random(2 * m))
+        pair = map(np.concatenate, zip(stepped, unrelated(rng, m, k, max_condition, 1e3), strict=True))
+        pair = list(pair)
+        values = np.linalg.eigvalsh(pair[3])
+        keep = rng.permutation(np.flatnonzero(values[:, -1] <= 1.01 * max_condition * values[:, 0]))
+        parts.append([a[keep] for a in pair])
+    return [np.concatenate(arrays)[:n] for arrays in zip(*parts, strict=True)]
