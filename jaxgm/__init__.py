@@ -1,5 +1,6 @@
 """Exact, differentiable and fast distances between multivariate Gaussians, in JAX."""
 
+from jaxgm import study
 from jaxgm._distances.bounds import bounds, calvo_oller, chord
 from jaxgm._distances.divergences import (
     bhattacharyya,
@@ -17,3 +18,36 @@ from jaxgm._geodesics.shortest import fisher_rao, geodesic, log, solve
 from jaxgm._geodesics.solution import Solution, Status
 from jaxgm._search import pairwise
 from jaxgm._tangent import Tangent
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Gaussian",
+    "Solution",
+    "Status",
+    "Tangent",
+    "bhattacharyya",
+    "bounds",
+    "calvo_oller",
+    "chord",
+    "covariance_distance",
+    "dodson",
+    "eriksen_matrix",
+    "exp",
+    "fisher_rao",
+    "geodesic",
+    "hellinger",
+    "inner",
+    "jeffreys",
+    "kl",
+    "log",
+    "log_overlap",
+    "mean_distance",
+    "mean_norm",
+    "norm",
+    "pairwise",
+    "shoot",
+    "solve",
+    "study",
+    "wasserstein",
+]

@@ -1,0 +1,3 @@
+from jaxgm._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,110 @@
+"""The figures of a study. Importing this needs matplotlib."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxgm._io import replacing
+from jaxgm.study._report import TITLES, showcase
+from jaxgm.study._run import NEIGHBOURS, Study
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+_COLOURS = dict(zip(TITLES, ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"), strict=True))
+_MAX_POINTS = 20_000
+_MAX_SETS = 12
+_MAX_NAME = 24
+# File names are shown as they are, never read as TeX.
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+}
+
+
+def _name(study: Study) -> str:
+    name = study.summary["name"]
+    return name if len(name) <= _MAX_NAME else "…" + name[1 - _MAX_NAME :]
+
+
+def _scatter(axes: Any, study: Study, measure: str) -> None:
+    exact, approximate = study.distances["exact"], study.distances[measure]
+    shown = np.random.default_rng(0).permutation(len(exact))[:_MAX_POINTS]
+    alpha = float(np.clip(2000 / len(shown), 0.1, 0.8))
+    axes.scatter(exact[shown], approximate[shown], s=4, linewidths=0, alpha=alpha, color=_COLOURS[measure])
+    # On far pairs some measures grow exponentially, and a linear axis would show only those.
+    positive = approximate[approximate > 0]
+    if len(positive) and positive.max() > 10 * np.median(positive):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.tick_params(axis="y", which="minor", labelleft=False)
+    axes.set_xlabel("exact distance d")
+
+
+def _bars(axes: Any, studies: list[Study], statistic: str) -> None:
+    for place, (measure, colour) in enumerate(_COLOURS.items()):
+        values = [100 * study.summary["measures"][measure][statistic] for study in studies]
+        rows = np.arange(len(studies)) + (place - 2) / 6
+        bars = axes.barh(rows, values, 1 / 6, color=colour, label=TITLES[measure])
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7 if len(studies) > 1 else 9)
+    axes.set_yticks(range(len(studies)), [_name(study) for study in studies])
+    axes.margins(x=0.12, y=0.02)
+    axes.invert_yaxis()
+
+
+def _ranking(figure: Figure, studies: list[Study]) -> None:
+    figure.set_size_inches(13, max(4.6, len(studies)))
+    cloud, order, found = figure.subplots(1, 3, width_ratios=(1.35, 1, 1))
+    summary = showcase([study.summary for study in studies])
+    study = next(study for study in studies if study.summary is summary)
+    _scatter(cloud, study, "dodson")
+    cloud.set(ylabel="D = Dµ + DΣ", title=f"{_name(study)}: a monotone D would be one rising curve")
+    if example := summary["counterexample"]:
+        points = np.array([(pair["exact"], pair["dodson"]) for pair in example.values()])
+        cloud.plot(*points.T, "ko-", markersize=5, label="counterexample: farther, yet a smaller D")
+        cloud.legend(loc="upper left", frameon=False)
+    _bars(order, studies, "discordant")
+    order.set(title="Comparisons out of order", xlabel="% (lower is better)")
+    _bars(found, studies, "recall")
+    found.set(title=f"The {NEIGHBOURS} nearest neighbours found", xlabel="% (higher is better)", yticks=[])
+    figure.legend(*order.get_legend_handles_labels(), loc="outside lower right", ncols=5, frameon=False)
+
+
+def _approximations(figure: Figure, studies: list[Study]) -> None:
+    figure.set_size_inches(14, 2.7 * len(studies))
+    for row, study in zip(figure.subplots(len(studies), len(TITLES), squeeze=False), studies, strict=True):
+        for axes, measure in zip(row, TITLES, strict=True):
+            _scatter(axes, study, measure)
+            axes.set_title(f"{TITLES[measure]}, τ = {study.summary['measures'][measure]['kendall_tau']:.3f}")
+        row[0].set_ylabel(_name(study))
+
+
+def _separation(figure: Figure, studies: list[Study]) -> None:
+    figure.set_size_inches(max(7, 3.4 * len(studies)), 4)
+    row = figure.subplots(1, len(studies), squeeze=False, sharey=True)[0]
+    for axes, study in zip(row, studies, strict=True):
+        bands = study.summary["by_separation"]
+        for measure, colour in _COLOURS.items():
+            shares = [100 * band["measures"][measure]["discordant"] for band in bands]
+            axes.plot(shares, "o-", color=colour, label=TITLES[measure])
+        axes.set_xticks(range(len(bands)), [f"{b['from']:.3g}\nto {b['to']:.3g}" for b in bands])
+        axes.set(title=_name(study), xlabel="quartile of the exact distance")
+    row[0].set(ylabel="% out of order within the quartile", ylim=(0, None))
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+
+
+def write_figures(folder: Path, studies: list[Study]) -> Iterator[Path]:
+    """Draw the first 12 sets, and yield each file once it is written."""
+    drawings = {"ranking": _ranking, "approximations": _approximations, "separation": _separation}
+    for name, draw in drawings.items():
+        path = folder / f"{name}.png"
+        with matplotlib.rc_context(_STYLE), replacing(path) as draft:
+            figure = Figure(layout="constrained")
+            draw(figure, studies[:_MAX_SETS])
+            figure.savefig(draft, dpi=110)
+        yield path

@@ -1,0 +1,56 @@
+"""Sets of Gaussians to study: Dodson's simulation, and the patches of a photograph."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxgm._gaussian import Gaussian
+from jaxgm._samples import estimate
+
+# A pixel stands for a unit square, and a level for a unit interval. Each has this variance.
+_QUANTISATION_VARIANCE = 1 / 12
+
+
+def simulate(n: int, k: int, *, seed: int = 0) -> Gaussian:
+    """`n` Gaussians in `k` dimensions from Dodson's simulation.
+
+    Means are uniform on [5, 10]. Σ = L Lᵀ, where the lower-triangular L is uniform on [5, 10] on its
+    diagonal and on [-6, 6] below. The paper gives these ranges for Σ itself, which is then almost
+    never positive definite.
+    """
+    rng = np.random.default_rng([seed, k])
+    means, diagonals = rng.uniform(5, 10, (2, n, k))
+    below = np.tril(rng.uniform(-6, 6, (n, k, k)), -1)
+    return Gaussian.from_cholesky(means, below + diagonals[..., None] * np.eye(k))
+
+
+def patch_moments(image: ArrayLike, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The means and covariances behind `patches`, and each patch's top row and left column."""
+    pixels = np.atleast_3d(image)
+    if np.ndim(image) not in (2, 3) or size < 2 or min(pixels.shape[:2]) < size:
+        raise ValueError(
+            f"An image must be [height, width] or [height, width, channels], and hold a patch of "
+            f"at least 2 x 2. This one has shape {np.shape(image)}, and the patch size is {size}."
+        )
+    rows, columns, channels = pixels.shape[0] // size, pixels.shape[1] // size, pixels.shape[2]
+    position = np.broadcast_to(np.indices((size, size))[::-1].reshape(2, -1).T, (columns, size**2, 2))
+    means, covariances = [], []
+    for strip in pixels[: rows * size, : columns * size].reshape(rows, size, columns, size, channels):
+        colour = strip.swapaxes(0, 1).reshape(columns, size**2, channels)
+        mean, cov, _ = estimate(np.concatenate([colour, position], -1, dtype=float), np.ones(size**2), np.zeros(()))
+        means.append(mean)
+        covariances.append(cov + _QUANTISATION_VARIANCE * np.eye(channels + 2))
+    corners = np.indices((rows, columns)).reshape(2, -1).T * size
+    return np.concatenate(means), np.concatenate(covariances), corners
+
+
+def patches(image: ArrayLike, size: int = 16) -> Gaussian:
+    """One Gaussian for each `size` x `size` patch of an image, row by row.
+
+    The variables are the colour channels, then x and y within the patch. `image` is [height, width]
+    or [height, width, channels], in whole levels such as 0 to 255. Every variance gains 1/12, the
+    variance within a level or a pixel, so that a flat patch is a valid Gaussian.
+    """
+    pixels = np.asarray(image)
+    if pixels.dtype.kind == "f" and pixels.size and 0 < np.abs(pixels).max() <= 1:
+        raise ValueError("`image` must be in whole levels, not from 0 to 1. Multiply it by 255.")
+    return Gaussian(*patch_moments(pixels, size)[:2])

@@ -1,0 +1,126 @@
+"""A study in words: its tables, its counterexample and its verdict."""
+
+import math
+import textwrap
+from typing import Any
+
+from jaxgm.study._run import NEIGHBOURS
+
+Summary = dict[str, Any]
+
+TITLES = {
+    "dodson": "Dodson's D",
+    "chord": "chord",
+    "calvo_oller": "Calvo-Oller",
+    "sqrt_jeffreys": "sqrt(Jeffreys)",
+    "wasserstein": "Wasserstein",
+}
+_WIDTH = 96
+
+
+def _number(value: float, style: str) -> str:
+    return "-" if math.isnan(value) else format(value, style)
+
+
+def _row(label: str, *cells: str) -> str:
+    widths = 7, 7, 14, 11, 9, 8, 8
+    return f"  {label:<28}" + "".join(c.rjust(w) for c, w in zip(cells, widths, strict=True))
+
+
+def _statistics_row(label: str, statistics: Summary) -> str:
+    return _row(
+        label,
+        _number(statistics["kendall_tau"], ".3f"),
+        _number(statistics["spearman"], ".3f"),
+        _number(statistics["discordant"], ".2%"),
+        _number(statistics["recall"], ".1%"),
+        *(_number(statistics["ratio_quantiles"][q], "#.3g") for q in (0.05, 0.5, 0.95)),
+    )
+
+
+def table(summary: Summary) -> str:
+    """One set's statistics: every measure over all pairs, and D by separation."""
+    check = summary["cross_check"]
+    lines = [
+        f"{summary['name']}: {summary['gaussians']:,} Gaussians of dimension "
+        f"{summary['dimension']}, {summary['pairs']:,} pairs, {summary['failed_solves']:,} failed solves"
+    ]
+    if summary["available"] > summary["gaussians"]:
+        lines.append(f"  A random sample of the {summary['available']:,}; --count takes more.")
+    lines.append(_row("", "tau", "rho", "out of order", f"recall@{NEIGHBOURS}", "ratio 5%", "50%", "95%"))
+    lines += [_statistics_row(TITLES[name], s) for name, s in summary["measures"].items()]
+    lines += [
+        _statistics_row(f"D, for d in {band['from']:#.3g} to {band['to']:#.3g}", band["measures"]["dodson"])
+        for band in summary["by_separation"]
+    ]
+    lines.append(
+        f"  Cross-check: {check['solver']} agrees on {check['agreed']} of {check['pairs']} sampled "
+        f"pairs (largest difference {_number(check['largest_difference'], '.0e')}; {check['failed']} unsolved)."
+    )
+    return "\n".join(lines)
+
+
+def showcase(summaries: list[Summary]) -> Summary:
+    """The set whose counterexample is shown: that of lowest dimension, the easiest to check."""
+    return min(summaries, key=lambda s: (s["counterexample"] is None, s["dimension"]))
+
+
+def counterexample(summary: Summary) -> str:
+    """The counterexample, with the Gaussians' parameters if they fit on a line."""
+    names: dict[int, str] = {}
+    lines, comparisons = [f"Counterexample, from {summary['name']}:"], []
+    for pair in summary["counterexample"].values():
+        for i, label, mean, cov in zip(pair["indices"], pair["labels"], pair["means"], pair["covariances"], strict=True):
+            if i not in names:
+                names[i] = "pqrs"[len(names)]
+                values = f" = N({_listed(mean)}, {_listed(cov)})" if len(mean) <= 2 else ""
+                lines.append(f"  {names[i]}: {label}{values}")
+        both = ", ".join(names[i] for i in pair["indices"])
+        comparisons.append(f"  d({both}) = {pair['exact']:<10.6g} D({both}) = {pair['dodson']:.6g}")
+    return "\n".join([*lines, *comparisons, "  The first pair is the nearer, but D calls it the farther."])
+
+
+def _listed(values: list[Any]) -> str:
+    return "[" + ", ".join(_listed(v) if isinstance(v, list) else f"{v:.4g}" for v in values) + "]"
+
+
+def _span(summaries: list[Summary], measure: str, statistic: str) -> str | None:
+    values = [s["measures"][measure][statistic] for s in summaries]
+    values = [v for v in values if not math.isnan(v)]
+    return " to ".join(dict.fromkeys(f"{f(values):.1%}" for f in (min, max))) if values else None
+
+
+def _performance(summaries: list[Summary], measure: str) -> str:
+    found = _span(summaries, measure, "recall")
+    return f"puts {_span(summaries, measure, 'discordant')} of comparisons out of order" + (
+        f" and finds {found} of the {NEIGHBOURS} nearest neighbours" if found else ""
+    )
+
+
+def verdict(summaries: list[Summary]) -> str:
+    """Whether D ranks these Gaussians as the exact distance does, in plain words."""
+    failed, pairs = (sum(s[key] for s in summaries) for key in ("failed_solves", "pairs"))
+    judged = [s for s in summaries if all(m["count"] > 1 for m in s["measures"].values())]
+    if not judged:
+        words = "Undecided: too few distances could be computed."
+    elif any(s["counterexample"] for s in judged):
+        words = f"No: D does not rank these Gaussians as the exact distance does. It {_performance(judged, 'dodson')}."
+        best = min(TITLES, key=lambda name: sum(s["measures"][name]["discordant"] for s in judged))
+        if best != "dodson":
+            words += f" The best approximation here is {TITLES[best]}, which {_performance(judged, best)}."
+    else:
+        words = "Yes: on these Gaussians D ranks every pair as the exact distance does, to within rounding."
+    if failed:
+        words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
+    checks = [s["cross_check"] for s in summaries]
+    if disputed := sum(c["pairs"] - c["agreed"] - c["failed"] for c in checks):
+        words += f" The solvers differ on {disputed} sampled pairs: shooting can find a longer geodesic."
+    return words
+
+
+def report(summaries: list[Summary]) -> str:
+    """Everything that `jaxgm study` prints."""
+    parts = [table(summary) for summary in summaries]
+    if (shown := showcase(summaries))["counterexample"]:
+        parts.append(counterexample(shown))
+    return "\n\n".join([*parts, textwrap.fill(f"Verdict. {verdict(summaries)}", _WIDTH)])
