@@ -15,7 +15,10 @@ from experiments import families, reference
 from jaxgm._geodesics.shortest import _find
 
 K = 3
-DISTANCES = {np.float64: (1e-9, 1e-3, 1, 10, 20, 30, 40, 50, 60), np.float32: (1e-3, 1, 5, 10, 15, 20, 25, 30)}
+DISTANCES = {
+    np.float64: (1e-9, 1e-3, 1, 10, 20, 30, 40, 50, 60),
+    np.float32: (1e-3, 1, 5, 10, 15, 20, 25, 30),
+}
 CONDITIONS = {np.float64: (1e2, 1e4, 1e8, 1e12), np.float32: (1e2, 1e4, 1e6)}
 
 
@@ -30,7 +33,9 @@ def draw(rng, n, distance, condition, dtype):
     kept = [np.empty((0, K)), np.empty((0, K, K))] * 2
     for _ in range(50):
         m = 2000
-        pair = families.nearby(rng, m, K, distance * rng.uniform(0.85, 1.5, m), condition ** rng.uniform(0.3, 1, m))
+        pair = families.nearby(
+            rng, m, K, distance * rng.uniform(0.85, 1.5, m), condition ** rng.uniform(0.3, 1, m)
+        )
         pair = [((a + a.mT) / 2 if a.ndim == 3 else a).astype(dtype).astype(float) for a in pair]
         values = np.linalg.eigvalsh([pair[1], pair[3]])
         worst = (values[..., -1] / np.maximum(values[..., 0], 1e-99)).max(0)
@@ -90,13 +95,18 @@ def closed_form_rows(rng, n, cases):
         for name in exact[0]:
             value = np.asarray(getattr(gm, name)(*build(*(a.astype(dtype) for a in pair))), float)
             truth = np.array([e[name] for e in exact])
-            cells.setdefault(f"`{name}`", []).append(cell(value, abs(value - truth) / np.maximum(abs(truth), name == "log_overlap")))
+            cells.setdefault(f"`{name}`", []).append(
+                cell(value, abs(value - truth) / np.maximum(abs(truth), name == "log_overlap"))
+            )
     return cells.items()
 
 
 def exp_rows(rng, n):
     for length in 1, 5, 10, 15, 20, 30, 40, 60:
-        v, b = rng.standard_normal((n, K)) * 10 ** rng.uniform(-3, 1, (n, 1)), rng.standard_normal((n, K, K))
+        v, b = (
+            rng.standard_normal((n, K)) * 10 ** rng.uniform(-3, 1, (n, 1)),
+            rng.standard_normal((n, K, K)),
+        )
         scale = length / np.sqrt((v * v).sum(1) + ((b + b.mT) ** 2).sum((1, 2)) / 2)[:, None]
         v, b = np.float32(v * scale), np.float32((b + b.mT) * scale[..., None])
         truth = map(np.array, zip(*map(reference.exp, v, b), strict=True))
@@ -104,7 +114,10 @@ def exp_rows(rng, n):
         cells = []
         for dtype in np.float64, np.float32:
             q = gm.exp(gm.Gaussian(np.zeros(K, dtype), np.eye(K, dtype=dtype)), gm.Tangent(v, b))
-            ours, exact = np.concatenate([q.chol, q.mean[..., None]], 2), np.concatenate([chol, mean[..., None]], 2)
+            ours, exact = (
+                np.concatenate([q.chol, q.mean[..., None]], 2),
+                np.concatenate([chol, mean[..., None]], 2),
+            )
             errors = np.linalg.norm(ours - exact, axis=(1, 2)) / np.linalg.norm(exact, axis=(1, 2))
             cells.append(cell(errors, errors))
         yield length, cells

@@ -57,7 +57,9 @@ def across_the_range(rng, n, k, max_distance=30.0, max_condition=1e8):
         m = n // 3 + 1
         separation = np.r_[10 ** rng.uniform(-9, 0, m), rng.uniform(1, max_distance, m)]
         stepped = nearby(rng, 2 * m, k, separation, max_condition ** rng.random(2 * m))
-        pair = map(np.concatenate, zip(stepped, unrelated(rng, m, k, max_condition, 1e3), strict=True))
+        pair = map(
+            np.concatenate, zip(stepped, unrelated(rng, m, k, max_condition, 1e3), strict=True)
+        )
         pair = list(pair)
         values = np.linalg.eigvalsh(pair[3])
         keep = rng.permutation(np.flatnonzero(values[:, -1] <= 1.01 * max_condition * values[:, 0]))

@@ -28,7 +28,9 @@ def _trace(a):
 
 
 def _blocks(rows):
-    return mp.matrix(np.block([[np.array(b.tolist(), object) for b in row] for row in rows]).tolist())
+    return mp.matrix(
+        np.block([[np.array(b.tolist(), object) for b in row] for row in rows]).tolist()
+    )
 
 
 def _log_spectrum(a, b):
@@ -88,7 +90,10 @@ def closed_forms(*pair):
     def embedded(mean, cov):
         return _blocks([[cov + mean * mean.T, mean], [mean.T, mp.eye(1)]])
 
-    means, covariances = (mp.sqrt(mahalanobis(s)) + mp.sqrt(mahalanobis(t))) / 2, _log_spectrum(s, t)
+    means, covariances = (
+        (mp.sqrt(mahalanobis(s)) + mp.sqrt(mahalanobis(t))) / 2,
+        _log_spectrum(s, t),
+    )
     middle, half = (s + t) / 2, _apply(mp.sqrt, s)
     bhattacharyya = mahalanobis(middle) / 8 + mp.log(mp.det(middle) ** 2 / mp.det(s * t)) / 4
     bures = _trace(s + t - 2 * _apply(mp.sqrt, half * t * half))

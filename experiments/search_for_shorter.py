@@ -99,7 +99,9 @@ def search(rng, k, n, generations):
         genes = fresh(rng, 8 * n, k)
         if len(parents):
             children = parents[rng.integers(len(parents), size=6 * n)]
-            genes[: 6 * n] = children + rng.normal(size=children.shape) * rng.uniform(0.02, 0.7, (6 * n, 1, 1))
+            genes[: 6 * n] = children + rng.normal(size=children.shape) * rng.uniform(
+                0.02, 0.7, (6 * n, 1, 1)
+            )
         genes = rng.permutation(genes)
         genes = genes[lengths(lifts(*decode(genes), 0)) < MAX_DISTANCE][:n]
         mean, scales = decode(genes)
@@ -111,13 +113,17 @@ def search(rng, k, n, generations):
         wins = ends <= np.maximum(ends.min(0), rival) * (1 + 1e-4)
         offset = np.sqrt((mean**2 + (mean / scales) ** 2).sum(1))
         climb = np.where(wins, begins, np.inf).min(0) - d
-        risks = np.where(tricky, [d, scales[:, -1] / scales[:, 0], offset, -climb, rival / d], np.inf)
+        risks = np.where(
+            tricky, [d, scales[:, -1] / scales[:, 0], offset, -climb, rival / d], np.inf
+        )
         nearest = np.unique(risks.argsort(1)[:, :16])
         parents = np.r_[genes[nearest[tricky[nearest]]], genes[tricky][:16]]
         beaten = rival < d * (1 - BEATEN)
         for m, b in list(zip(mean[beaten], scales[beaten], strict=True))[:2]:
             print(f"  beaten at mean={m.tolist()}, scales={b.tolist()}")
-        rows.append([tricky.sum(), beaten.sum(), np.isnan(d).sum(), *risks.min(1)[:4], ours.steps.max()])
+        rows.append(
+            [tricky.sum(), beaten.sum(), np.isnan(d).sum(), *risks.min(1)[:4], ours.steps.max()]
+        )
     rows = np.array(rows)
     tricky, beaten, failed = rows[:, :3].sum(0).astype(int)
     d, ratio, offset, climb = rows[:, 3:7].min(0)
@@ -131,7 +137,9 @@ def search(rng, k, n, generations):
 
 def _settled(_, mean, scales):
     lifted = start(jnp.zeros(1, int), mean, scales)
-    return jnp.sqrt(descend(mean, scales, lifted, mean[0] == mean[0], 1e-12, jnp.bool_(True)).value), None
+    return jnp.sqrt(
+        descend(mean, scales, lifted, mean[0] == mean[0], 1e-12, jnp.bool_(True)).value
+    ), None
 
 
 settled_first_start = jax.jit(two_pass(_settled, (1, 1)))
@@ -151,7 +159,9 @@ def main():
         "| least offset | winning start's excess | most steps |"
     )
     print("|---" * 10 + "|")
-    losses = [search(rng, k, args.pairs // (1 if k < 5 else 4), args.generations) for k in args.dims]
+    losses = [
+        search(rng, k, args.pairs // (1 if k < 5 else 4), args.generations) for k in args.dims
+    ]
     raise SystemExit(int(any(losses)))
 
 

@@ -1,6 +1,6 @@
 """Is the distance finite and between its bounds, across the whole stated range?
 
-    python -m experiments.within_bounds [--pairs 1000000]
+python -m experiments.within_bounds [--pairs 1000000]
 """
 
 import argparse
@@ -32,7 +32,9 @@ def main():
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     rng = np.random.default_rng(args.seed)
-    sizes = dict.fromkeys(range(1, 9), args.pairs // 8) | {k: args.pairs // k**2 // 2 for k in (16, 32, 64)}
+    sizes = dict.fromkeys(range(1, 9), args.pairs // 8) | {
+        k: args.pairs // k**2 // 2 for k in (16, 32, 64)
+    }
     print("| k | pairs | least d | greatest d | NaN | worst excess over a bound, / max(d, 1) |")
     print("|---|---|---|---|---|---|")
     failed = False

@@ -33,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jaxgm {__version__}")
     question = "does Dodson's D rank Gaussians as the exact distance does?"
     commands = parser.add_subparsers(dest="command", required=True)
-    add = commands.add_parser("study", help=question, description=f"A study: {question}").add_argument
+    add = commands.add_parser(
+        "study", help=question, description=f"A study: {question}"
+    ).add_argument
     add(
         "files",
         nargs="*",
@@ -42,8 +44,19 @@ def _parser() -> argparse.ArgumentParser:
         help="an .npz with `means` [n, k] and `covariances` [n, k, k], or a photograph "
         "(default: Dodson's simulation)",
     )
-    add("--out", type=Path, default="study", metavar="DIR", help="where study.json and the figures go (default: study)")
-    add("--solver", choices=SOLVERS, default="solve", help="what gives the exact distances (default: solve)")
+    add(
+        "--out",
+        type=Path,
+        default="study",
+        metavar="DIR",
+        help="where study.json and the figures go (default: study)",
+    )
+    add(
+        "--solver",
+        choices=SOLVERS,
+        default="solve",
+        help="what gives the exact distances (default: solve)",
+    )
     add(
         "--count",
         type=_whole_number(3, MAX_GAUSSIANS),
@@ -57,8 +70,20 @@ def _parser() -> argparse.ArgumentParser:
         metavar="K",
         help="dimensions of the simulation (default: 2 3 4 5)",
     )
-    add("--patch", type=_whole_number(2, 1024), default=16, metavar="PIXELS", help="side of a photograph's patches (default: 16)")
-    add("--seed", type=_whole_number(0, 2**32), default=0, metavar="N", help="for the simulation and the samples (default: 0)")
+    add(
+        "--patch",
+        type=_whole_number(2, 1024),
+        default=16,
+        metavar="PIXELS",
+        help="side of a photograph's patches (default: 16)",
+    )
+    add(
+        "--seed",
+        type=_whole_number(0, 2**32),
+        default=0,
+        metavar="N",
+        help="for the simulation and the samples (default: 0)",
+    )
     return parser
 
 
@@ -73,7 +98,9 @@ def _sets(args: argparse.Namespace, count: int) -> list[_io.NamedSet]:
     sets = _io.read_sets(args.files, args.patch)
     for name, gaussians, _ in sets:
         if len(gaussians) < 3:
-            raise _io.InputError(f"{name}: a study needs at least 3 Gaussians, not {len(gaussians)}.")
+            raise _io.InputError(
+                f"{name}: a study needs at least 3 Gaussians, not {len(gaussians)}."
+            )
     return sets
 
 
@@ -94,7 +121,9 @@ def _study_set(named: _io.NamedSet, count: int, args: argparse.Namespace) -> stu
     for pair in (result.summary["counterexample"] or {}).values():
         pair["indices"] = chosen[pair["indices"]].tolist()
         pair["labels"] = [labels[i] if labels else f"item {i}" for i in pair["indices"]]
-    return study.Study({"name": name, "available": len(gaussians)} | result.summary, result.distances)
+    return study.Study(
+        {"name": name, "available": len(gaussians)} | result.summary, result.distances
+    )
 
 
 def _study(args: argparse.Namespace) -> None:
@@ -103,7 +132,12 @@ def _study(args: argparse.Namespace) -> None:
     _io.make_folder(args.out)
     studies = [_study_set(named, count, args) for named in sets]
     summaries = [result.summary for result in studies]
-    document = {"format": _STUDY_FORMAT, "seed": args.seed, "verdict": _report.verdict(summaries), "sets": summaries}
+    document = {
+        "format": _STUDY_FORMAT,
+        "seed": args.seed,
+        "verdict": _report.verdict(summaries),
+        "sets": summaries,
+    }
     _io.write_json(args.out / "study.json", document)
     print(_report.report(summaries), f"\nWrote {args.out / 'study.json'}", sep="\n")
     if find_spec("matplotlib") is None:

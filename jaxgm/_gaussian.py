@@ -163,7 +163,9 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
         )
         if mass.shape[-1:] != (n,):
             raise ValueError(f"`weights` must have shape [..., {n}], not {mass.shape}.")
-        check.broadcast_batches(x=samples.shape[:-2], weights=mass.shape[:-1], shrinkage=share.shape)
+        check.broadcast_batches(
+            x=samples.shape[:-2], weights=mass.shape[:-1], shrinkage=share.shape
+        )
         messages = [
             ("x", check.NOT_FINITE),
             ("weights", "must be finite and non-negative, and not all zero."),

@@ -33,7 +33,9 @@ class NamedSet(NamedTuple):
 
 
 def missing_extra(extra: str, purpose: str) -> str:
-    return f'{purpose} needs the "{extra}" extra. In a clone of jaxgm, run: pip install ".[{extra}]"'
+    return (
+        f'{purpose} needs the "{extra}" extra. In a clone of jaxgm, run: pip install ".[{extra}]"'
+    )
 
 
 @contextmanager
@@ -49,7 +51,9 @@ def _blaming(path: Path) -> Iterator[None]:
 def _read_npz(path: Path) -> Gaussian:
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
-            raise ValueError("not an .npz file. Save it with np.savez(path, means=..., covariances=...).")
+            raise ValueError(
+                "not an .npz file. Save it with np.savez(path, means=..., covariances=...)."
+            )
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if sum(entry.file_size for entry in archive.zip.infolist()) > _MAX_UNPACKED_BYTES:
                 raise ValueError("unpacks to more than the limit of 2 GiB. Save a sample of it.")
@@ -111,7 +115,9 @@ def read_sets(paths: Sequence[Path], patch_size: int) -> list[NamedSet]:
             path.stat()  # A missing file is reported before a missing extra.
             means, covariances, corners = patch_moments(_read_image(path), patch_size)
         opaque = np.isfinite(means).all(1)
-        labels = [f"{path.name}, patch at row {row}, column {column}" for row, column in corners[opaque]]
+        labels = [
+            f"{path.name}, patch at row {row}, column {column}" for row, column in corners[opaque]
+        ]
         kind = "colour" if means.shape[1] == 5 else "grey"
         pools[kind].append((means[opaque], covariances[opaque], np.array(labels, object)))
     for kind, parts in pools.items():

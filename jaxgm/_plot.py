@@ -36,7 +36,9 @@ def _scatter(axes: Any, study: Study, measure: str) -> None:
     exact, approximate = study.distances["exact"], study.distances[measure]
     shown = np.random.default_rng(0).permutation(len(exact))[:_MAX_POINTS]
     alpha = float(np.clip(2000 / len(shown), 0.1, 0.8))
-    axes.scatter(exact[shown], approximate[shown], s=4, linewidths=0, alpha=alpha, color=_COLOURS[measure])
+    axes.scatter(
+        exact[shown], approximate[shown], s=4, linewidths=0, alpha=alpha, color=_COLOURS[measure]
+    )
     # On far pairs some measures grow exponentially, and a linear axis would show only those.
     positive = approximate[approximate > 0]
     if len(positive) and positive.max() > 10 * np.median(positive):
@@ -71,16 +73,24 @@ def _ranking(figure: Figure, studies: list[Study]) -> None:
     _bars(order, studies, "discordant")
     order.set(title="Comparisons out of order", xlabel="% (lower is better)")
     _bars(found, studies, "recall")
-    found.set(title=f"The {NEIGHBOURS} nearest neighbours found", xlabel="% (higher is better)", yticks=[])
-    figure.legend(*order.get_legend_handles_labels(), loc="outside lower right", ncols=5, frameon=False)
+    found.set(
+        title=f"The {NEIGHBOURS} nearest neighbours found", xlabel="% (higher is better)", yticks=[]
+    )
+    figure.legend(
+        *order.get_legend_handles_labels(), loc="outside lower right", ncols=5, frameon=False
+    )
 
 
 def _approximations(figure: Figure, studies: list[Study]) -> None:
     figure.set_size_inches(14, 2.7 * len(studies))
-    for row, study in zip(figure.subplots(len(studies), len(TITLES), squeeze=False), studies, strict=True):
+    for row, study in zip(
+        figure.subplots(len(studies), len(TITLES), squeeze=False), studies, strict=True
+    ):
         for axes, measure in zip(row, TITLES, strict=True):
             _scatter(axes, study, measure)
-            axes.set_title(f"{TITLES[measure]}, τ = {study.summary['measures'][measure]['kendall_tau']:.3f}")
+            axes.set_title(
+                f"{TITLES[measure]}, τ = {study.summary['measures'][measure]['kendall_tau']:.3f}"
+            )
         row[0].set_ylabel(_name(study))
 
 
@@ -95,7 +105,9 @@ def _separation(figure: Figure, studies: list[Study]) -> None:
         axes.set_xticks(range(len(bands)), [f"{b['from']:.3g}\nto {b['to']:.3g}" for b in bands])
         axes.set(title=_name(study), xlabel="quartile of the exact distance")
     row[0].set(ylabel="% out of order within the quartile", ylim=(0, None))
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(
+        *row[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+    )
 
 
 def write_figures(folder: Path, studies: list[Study]) -> Iterator[Path]:

@@ -12,7 +12,11 @@ from jaxgm._tree import VectorAndMatrix
 @jax.jit
 def _symmetrised(mean: Array, cov: Array) -> tuple[tuple[Array, Array], list[Array]]:
     largest = jnp.abs(cov).max((-2, -1), keepdims=True)
-    faults = [check.not_finite(mean, 1), check.not_finite(cov, 2), check.not_symmetric(cov, largest)]
+    faults = [
+        check.not_finite(mean, 1),
+        check.not_finite(cov, 2),
+        check.not_symmetric(cov, largest),
+    ]
     return check.poisoned(mean, cov / 2 + cov.mT / 2, faults), faults
 
 
@@ -32,14 +36,20 @@ class Tangent(VectorAndMatrix, matrix="cov"):
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         arrays, dtype = check.as_arrays(mean=mean, cov=cov)
         check.check_shapes(arrays[0], arrays[1], "cov")
-        messages = [("mean", check.NOT_FINITE), ("cov", check.NOT_FINITE), ("cov", check.ASYMMETRIC)]
+        messages = [
+            ("mean", check.NOT_FINITE),
+            ("cov", check.NOT_FINITE),
+            ("cov", check.ASYMMETRIC),
+        ]
         self._fill(*check.checked(_symmetrised, [check.cast(a, dtype) for a in arrays], messages))
 
     def __mul__(self, factor: ArrayLike) -> "Tangent":
         """Scale by a number, or by an array that broadcasts against the batch."""
         factor = jnp.asarray(factor, self.dtype)[..., None]
-        return Tangent._unchecked(jnp.multiply(*jnp.broadcast_arrays(self.mean, factor)),
-                                  jnp.multiply(*jnp.broadcast_arrays(self.cov, factor[..., None])))
+        return Tangent._unchecked(
+            jnp.multiply(*jnp.broadcast_arrays(self.mean, factor)),
+            jnp.multiply(*jnp.broadcast_arrays(self.cov, factor[..., None])),
+        )
 
     __rmul__ = __mul__
 

@@ -28,7 +28,9 @@ def _squared_chord(pair: Pair) -> Array:
 def squared_calvo_oller(pair: Pair) -> Array:
     mean, chol = pair.whitened()
     last_row = jnp.zeros_like(mean, shape=(1, len(mean) + 1, mean.shape[-1])).at[0, -1].set(1)
-    return squared_log_spectrum(jnp.concatenate([jnp.concatenate([chol, mean[:, None]], 1), last_row]))
+    return squared_log_spectrum(
+        jnp.concatenate([jnp.concatenate([chol, mean[:, None]], 1), last_row])
+    )
 
 
 def _univariate(squared_offset: Array, sigma_p: Array | float, sigma_q: Array | float) -> Array:

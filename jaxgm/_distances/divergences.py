@@ -18,7 +18,9 @@ def _kl_formula(pair: Pair) -> Array:
     mean, chol = pair.swapped().whitened()
     u = 2 * jnp.log(jnp.abs(dense.diagonal(chol)))
     # Each term is non-negative, so that nothing cancels between close Gaussians.
-    scales = jnp.where(abs(u) < epsilon(u) ** (1 / 3), u * u * (12 + u * (4 + u)) / 24, jnp.expm1(u) - u)
+    scales = jnp.where(
+        abs(u) < epsilon(u) ** (1 / 3), u * u * (12 + u * (4 + u)) / 24, jnp.expm1(u) - u
+    )
     shear = chol * (1 - dense.identity(chol))
     return (dense.add_up(scales) + dense.squared_norm(shear) + dense.squared_norm(mean)) / 2
 
@@ -29,7 +31,9 @@ def jeffreys_formula(pair: Pair) -> Array:
 
 def sum_factor(pair: Pair) -> Array:
     """The Cholesky factor of Σp + Σq."""
-    return dense.gram_factor(jnp.concatenate([dense.lower(pair.chol_p), dense.lower(pair.chol_q)], 1))
+    return dense.gram_factor(
+        jnp.concatenate([dense.lower(pair.chol_p), dense.lower(pair.chol_q)], 1)
+    )
 
 
 def _bhattacharyya_formula(pair: Pair) -> Array:
@@ -43,12 +47,16 @@ def _bhattacharyya_formula(pair: Pair) -> Array:
 def _squared_wasserstein(pair: Pair) -> Array:
     """Bures' term as min ‖Lp - Lq Q‖² over rotations Q. The usual difference of traces cancels."""
     chol_p, chol_q = dense.lower(pair.chol_p), dense.lower(pair.chol_q)
-    unit_p, unit_q = (c / lax.stop_gradient(abs(c).max((0, 1), keepdims=True)) for c in (chol_p, chol_q))
+    unit_p, unit_q = (
+        c / lax.stop_gradient(abs(c).max((0, 1), keepdims=True)) for c in (chol_p, chol_q)
+    )
     cross = dense.matmul(dense.transpose(unit_q), unit_p)
     factors = svd(cross)
     rotation = pair.identity_if_same_covariance(singular_map(jnp.ones_like, cross, factors))
     bures = dense.squared_norm(chol_p - dense.matmul(chol_q, rotation))
-    return nan_unless(dense.every(factors.s >= 0), dense.squared_norm(pair.mean_q - pair.mean_p) + bures)
+    return nan_unless(
+        dense.every(factors.s >= 0), dense.squared_norm(pair.mean_q - pair.mean_p) + bures
+    )
 
 
 _kl = pair_function(_kl_formula)

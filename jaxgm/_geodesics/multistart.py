@@ -103,7 +103,11 @@ def shortest_lift(pair: Pair, thorough: Array, *, polish: bool) -> tuple[Found, 
     noise += 4 * dense.dot(1 + abs(jnp.log(scales)), scale_errors)
     valid = dense.every(jnp.isfinite(pair.mean_p + pair.mean_q))
     valid &= dense.every(jnp.isfinite(pair.chol_p + pair.chol_q))
-    accurate = jnp.isfinite(value) & is_accurate(value, noise) & (unfinished | is_accurate(value, residual))
+    accurate = (
+        jnp.isfinite(value)
+        & is_accurate(value, noise)
+        & (unfinished | is_accurate(value, residual))
+    )
     status = jnp.select(
         [~valid, ~accurate, unfinished],
         [jnp.int32(s) for s in (Status.INVALID_INPUT, Status.OUT_OF_RANGE, Status.MAX_STEPS)],

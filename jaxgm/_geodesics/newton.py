@@ -67,7 +67,9 @@ def descend(
 
         first, predicted = old.count == 0, old.slope - old.bend
         inside, unseen = old.size < 0.99 * old.radius, predicted <= old.noise
-        quality = jnp.where(inside & unseen & (value <= old.value + noise), 1, (old.value - value) / predicted)
+        quality = jnp.where(
+            inside & unseen & (value <= old.value + noise), 1, (old.value - value) / predicted
+        )
         kept = old.active & (first | (quality > _KEEP))
         radius = jnp.where((quality > _GOOD) & ~inside, _GROW * old.radius, old.radius)
         radius = jnp.where(quality > _POOR, radius, _SHRINK * old.size)

@@ -17,13 +17,13 @@ import optax
 from jax import Array, lax
 
 from jaxgm._distances.lift import end_velocities, lift
-from jaxgm._distances.pair import PAIR_RANKS, Pair, leaves
+from jaxgm._distances.pair import Pair, leaves
 from jaxgm._gaussian import Gaussian
-from jaxgm._geodesics.eriksen import colour_velocity, whiten_velocity, whitened_exp
+from jaxgm._geodesics.eriksen import colour_velocity, metric, whiten_velocity, whitened_exp
 from jaxgm._geodesics.solution import Solution, Status
 from jaxgm._geodesics.starts import diagonal_frame, start, start_lengths
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, batched_scalar, even_split, lane_count
+from jaxgm._linalg.batching import item_by_item
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon, nan_unless, root
 from jaxgm._tangent import Tangent
@@ -50,25 +50,21 @@ def _chart(mean: Array, chol: Array) -> Array:
 
 
 def _landing(x: Array) -> Array:
-    return _chart(*whitened_exp(*_unpack(x)))
+    """Where the velocity `x`, a plain vector, lands in the chart."""
+    return _chart(*whitened_exp(*_unpack(x[:, None])))[:, 0]
 
 
-def _first_shot(*pair: Array) -> Array:
+def _first_shot(white_mean: Array, white_chol: Array) -> Array:
     """The velocity of the shortest of the closed-form curves from p to q."""
-    mean, frame = diagonal_frame(*Pair(*pair).whitened())
-    chol = dense.identity(mean) * frame.s[None]
+    mean, frame = diagonal_frame(white_mean, white_chol)
     lifted = start(start_lengths(mean, frame.s).argmin(0), mean, frame.s)
-    v, b, _, _ = end_velocities(mean, chol, lifted, svd(lifted))
-    b = dense.symmetric_part(b)
-    return _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, b))
+    v, b, _, _ = end_velocities(mean, dense.identity(mean) * frame.s[None], lifted, svd(lifted))
+    return _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, dense.symmetric_part(b)))
 
 
-_guess = batched(_first_shot, PAIR_RANKS)
-_target = batched(lambda *pair: _chart(*Pair(*pair).whitened()), PAIR_RANKS)
-_parameters = batched(lambda chol, *v: _pack(*whiten_velocity(chol, *v)), (2, 1, 2))
-_symmetrised = batched(lambda x: _pack(*_unpack(x)), (1,))
-_tangent = batched(lambda chol, x: colour_velocity(chol, *_unpack(x)), (2, 1))
-_loss = batched_scalar(lambda x, target: dense.squared_norm(_landing(x) - target) / 2, (1, 1))
+@jax.jit
+def _loss(x: Array, target: Array) -> Array:
+    return jnp.square(_landing(x) - target).sum() / 2
 
 
 class _Run(NamedTuple):
@@ -121,18 +117,6 @@ def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[
     return run.best, run.miss, jnp.maximum(run.steps, 0), status
 
 
-def _optimise_batch(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[Array, ...]:
-    """In chunks, which bound both the memory and the wait for the slowest pair."""
-    batch, size = x.shape[:-1], x.shape[-1]
-    total = math.prod(batch)
-    width, chunks = even_split(total, lane_count(4 * size))
-    index = np.minimum(np.arange(width * chunks), total - 1).reshape(chunks, width)
-    x, target = (lax.stop_gradient(a).reshape(total, size) for a in (x, target))
-    optimise = jax.vmap(partial(_optimise, optax.with_extra_args_support(optimizer), max_steps))
-    results = lax.map(lambda args: optimise(*args), (x[index], target[index]))
-    return tuple(r.reshape(width * chunks, *r.shape[2:])[:total].reshape(batch + r.shape[2:]) for r in results)
-
-
 @jax.custom_jvp
 def _tracking(x: Array, target: Array) -> Array:
     """The solution `x`, with the derivative that keeps it on a moving `target`."""
@@ -142,19 +126,37 @@ def _tracking(x: Array, target: Array) -> Array:
 @_tracking.defjvp
 def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     x = _tracking(*primals)
-    k = math.isqrt(x.shape[-1])
-    # One direction for each entry of v, and for each entry of B on or above its diagonal.
-    free = np.r_[np.ones(k, bool), np.tri(k, dtype=bool).ravel()]
-    directions = jnp.eye(x.shape[-1], dtype=x.dtype)[free]
+    k = math.isqrt(len(x))
+    # One direction for each entry of v, and for each entry of B on or below its diagonal.
+    directions = np.eye(len(x), dtype=x.dtype)[
+        np.r_[np.ones(k, bool), np.tri(k, dtype=bool).ravel()]
+    ]
+    q, r = jnp.linalg.qr(
+        jax.vmap(lambda d: jax.jvp(_landing, (x,), (d,))[1], out_axes=1)(directions)
+    )
+    product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    inverse = product(directions.T, lax.linalg.triangular_solve(r, q.T, left_side=True))
+    return x, product(inverse, tangents[1])
 
-    def pseudo_inverse(x: Array) -> Array:
-        jacobian = jax.vmap(lambda d: jax.jvp(_landing, (x[:, None],), (d[:, None],))[1][:, 0])(directions)
-        q, r = jnp.linalg.qr(jacobian.T)
-        return lax.linalg.triangular_solve(r, q.T, left_side=True).T @ directions
 
-    with jax.default_matmul_precision("highest"):
-        inverse = jnp.vectorize(pseudo_inverse, signature="(n)->(n,n)")(x)
-        return x, jnp.einsum("...i,...ij->...j", tangents[1], inverse)
+def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solution:
+    """`arrays` holds one pair, then `init` if there is one. Kernels see them as a single lane."""
+    lanes = [a[..., None] for a in arrays]
+    pair, init = Pair(*lanes[:4]), lanes[4:]
+    whitened = pair.whitened()
+    target = _chart(*whitened)[:, 0]
+    x = (
+        _pack(*whiten_velocity(pair.chol_p, *init))
+        if init
+        else _first_shot(*lax.stop_gradient(whitened))
+    )
+    x, miss, steps, status = _optimise(optimizer, max_steps, *lax.stop_gradient((x[:, 0], target)))
+
+    valid = jnp.stack([jnp.isfinite(a).all() for a in arrays]).all()
+    status = jnp.where(valid, status, int(Status.INVALID_INPUT))
+    velocity = _unpack(nan_unless(status == 0, _tracking(x, target))[:, None])
+    tangent = Tangent._unchecked(*(a[..., 0] for a in colour_velocity(pair.chol_p, *velocity)))
+    return Solution(root(metric(velocity, velocity)[0]), tangent, status, steps, miss)
 
 
 @partial(jax.jit, static_argnames=("optimizer", "max_steps"))
@@ -180,15 +182,10 @@ def shoot(
         max_steps: the most steps that the optimizer may take.
     """
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(f"`optimizer` must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}.")
+        raise TypeError(
+            f"`optimizer` must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}."
+        )
     arrays = leaves(p=p, q=q) if init is None else leaves(p=p, q=q, init=init)
-    chol, target = arrays[1], _target(*arrays[:4])
-    x = _guess(*map(lax.stop_gradient, arrays)) if init is None else _parameters(chol, *arrays[4:])
-    x, target = jnp.broadcast_arrays(x, target)
-    x, miss, steps, status = _optimise_batch(optimizer or _LBFGS, max_steps, x, target)
-
-    for mean in arrays[::2]:
-        invalid = jnp.broadcast_to(~jnp.isfinite(mean).all(-1), status.shape)
-        status = jnp.where(invalid, int(Status.INVALID_INPUT), status)
-    x = nan_unless((status == 0)[..., None], _symmetrised(_tracking(x, target)))
-    return Solution(root((x * x).sum(-1)), Tangent._unchecked(*_tangent(chol, x)), status, steps, miss)
+    shoot_pair = partial(_shoot_pair, optax.with_extra_args_support(optimizer or _LBFGS), max_steps)
+    with jax.default_matmul_precision("highest"):
+        return item_by_item(shoot_pair, arrays, (1, 2) * (len(arrays) // 2))

@@ -53,7 +53,9 @@ def _geodesic_formula(t: Array, solved: Array, *lanes: Array) -> tuple[Array, Ar
     return travel(*map(partial(dense.select, t <= 0.5), from_p, from_q))
 
 
-_find = two_pass(lambda thorough, *pair: shortest_lift(Pair(*pair), thorough, polish=True), PAIR_RANKS)
+_find = two_pass(
+    lambda thorough, *pair: shortest_lift(Pair(*pair), thorough, polish=True), PAIR_RANKS
+)
 _gradient = batched(_gradient_formula, (2, *PAIR_RANKS))
 _log = batched(_log_formula, (2, *PAIR_RANKS))
 _geodesic = batched(_geodesic_formula, (0, 2, *PAIR_RANKS))

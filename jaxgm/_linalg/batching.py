@@ -13,8 +13,11 @@ Kernel = Callable[..., Any]
 
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
 # cache; an accelerator chunk only bounds memory.
-_CPU_CHUNK_ENTRIES = 2**12
-_CPU_MIN_LANES, _CPU_MAX_LANES = 4, 512
+_CPU_CHUNK_ENTRIES = 2**11
+_CPU_MIN_LANES, _CPU_MAX_LANES = 16, 512  # Fewer would not fill the vector loops.
+_CPU_LIBRARY_ENTRIES = (
+    16 * 16
+)  # Past this, time goes to LAPACK, and lanes only wait for each other.
 _ACCELERATOR_CHUNK_ENTRIES = 2**22
 _MAX_BATCH = 2**30  # Chunks are addressed with int32.
 
@@ -23,7 +26,8 @@ def lane_count(entries: int) -> int:
     """How many items a chunk holds when the largest operand has `entries` numbers an item."""
     if jax.default_backend() != "cpu":
         return max(1, _ACCELERATOR_CHUNK_ENTRIES // entries)
-    fitting = max(_CPU_MIN_LANES, _CPU_CHUNK_ENTRIES // entries)
+    least = 4 if entries > _CPU_LIBRARY_ENTRIES else _CPU_MIN_LANES
+    fitting = max(least, _CPU_CHUNK_ENTRIES // entries)
     return min(_CPU_MAX_LANES, 1 << (fitting.bit_length() - 1))
 
 
@@ -60,7 +64,9 @@ def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
             row, stride = row + stride * lax.rem(index, size), stride * batch[axis]
         index = lax.div(index, size)
     rows = a.reshape(-1, *a.shape[len(batch) :])
-    return jnp.moveaxis(rows.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False), 0, -1)
+    return jnp.moveaxis(
+        rows.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False), 0, -1
+    )
 
 
 def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
@@ -179,3 +185,25 @@ def batched_scalar(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
         return value, contract(gradients, tangents, ranks)
 
     return run
+
+
+def item_by_item(function: Kernel, args: Sequence[Array], ranks: Sequence[int]) -> Any:
+    """`vmap` a function of one item's arrays over the batch, a few items at a time.
+
+    This is for loops that cannot be written on lanes. Small chunks bound both the memory and the
+    wait for the slowest item.
+    """
+    batch = _batch_shape(ranks, args)
+    total = math.prod(batch)
+    cores = [a.shape[a.ndim - r :] for a, r in zip(args, ranks, strict=True)]
+    width, chunks = even_split(total, lane_count(4 * max(map(math.prod, cores))))
+    index = jnp.minimum(jnp.arange(width * chunks), total - 1).reshape(chunks, width)
+    items = [
+        jnp.broadcast_to(a, batch + core).reshape(total, *core)[index]
+        for a, core in zip(args, cores, strict=True)
+    ]
+    results = lax.map(jax.vmap(function), items)
+    return jax.tree.map(
+        lambda r: r.reshape(width * chunks, *r.shape[2:])[:total].reshape(batch + r.shape[2:]),
+        results,
+    )

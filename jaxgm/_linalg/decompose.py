@@ -21,11 +21,14 @@ from jaxgm._linalg.dense import (
     per_matrix,
     squared_norm,
     transpose,
+    unrolls,
 )
 from jaxgm._linalg.scalars import epsilon, nan_unless
 
 # Jacobi converges quadratically, in under 10 sweeps at these orders. Lanes past this are NaN.
 _MAX_SWEEPS = 30
+# LAPACK overtakes Jacobi sooner on a symmetric matrix than on a general one.
+_SMALL_SYMMETRIC = 7
 
 
 class SVD(NamedTuple):
@@ -79,7 +82,11 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
             hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + limits.tiny)
             tangent = (overlap / (excess + jnp.where(excess < 0, -hypotenuse, hypotenuse)))[None]
             cosine = 1 / jnp.sqrt(1 + tangent * tangent)
-            rotated = [cosine * (a - tangent * b), cosine * (b + tangent * a), columns[:, 2 * half :]]
+            rotated = [
+                cosine * (a - tangent * b),
+                cosine * (b + tangent * a),
+                columns[:, 2 * half :],
+            ]
             columns = jnp.concatenate(rotated, axis=1)
             return columns if order == 2 else columns[:, reordering]
 
@@ -104,7 +111,9 @@ def lapack_svd(a: Array) -> SVD:
     return SVD(u, nan_unless(finite[None], s), transpose(vt))
 
 
-def svd(a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0) -> SVD:
+def svd(
+    a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0
+) -> SVD:
     """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
 
     `guess` is the `u` of a nearby matrix, which saves sweeps. Lanes that are not `active` may hold
@@ -131,16 +140,19 @@ def singular_value_error(a: Array, factors: SVD) -> Array:
     """An estimate of the absolute rounding error in each singular value of `a`.
 
     Rotating rows disturbs each column of `a` by a rounding error of that column's size, so a small
-    singular value suffers only as far as its vector leans on the large columns.
+    singular value suffers only as far as its vector leans on the large columns. LAPACK
+    promises less: an error of the size of the largest singular value, in each.
     """
     a = lax.stop_gradient(a)
+    if len(a) > SMALL:
+        return epsilon(a) * jnp.broadcast_to(factors.s.max(0, keepdims=True), factors.s.shape)
     return epsilon(a) * matvec(transpose(jnp.abs(factors.v)), jnp.sqrt(add_up(a * a)))
 
 
 def eigh(a: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no particular order, and the eigenvectors of a symmetric matrix."""
     a = lax.stop_gradient(a)
-    if len(a) > SMALL:
+    if len(a) > _SMALL_SYMMETRIC or not unrolls(a):
         a, finite = _finite_or_identity(a)
         values, vectors = per_matrix(jnp.linalg.eigh, a)
         return nan_unless(finite[None], values), vectors

@@ -22,16 +22,34 @@ def per_matrix(routine: Callable[..., Any], *matrices: Array) -> Any:
     return jax.tree.map(lambda o: jnp.moveaxis(o, 0, -1), out)
 
 
+def unrolls(*arrays: Array) -> bool:
+    """Whether to write out the steps along the first axis, each as a loop over the lanes.
+
+    Otherwise one library operation does them all. For a single lane it compiles much sooner.
+    """
+    return len(arrays[0]) <= SMALL and any(a.shape[-1] > 1 for a in arrays)
+
+
 def add_up(a: Array) -> Array:
-    """The sum over the first axis. Short sums are unrolled, so that they fuse with their terms."""
-    return reduce(operator.add, list(a)) if len(a) <= SMALL else a.sum(0)
+    """The sum over the first axis."""
+    return reduce(operator.add, list(a)) if unrolls(a) else a.sum(0)
+
+
+@jax.custom_jvp
+def _unrolled_products(a: Array, b: Array) -> Array:
+    return stored(reduce(operator.add, map(operator.mul, a, b)))
+
+
+@_unrolled_products.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # Transposing the unrolled sum would pad and add each term, and take long to compile.
+    (a, b), (da, db) = primals, tangents
+    return _unrolled_products(a, b), (da * b + a * db).sum(0)
 
 
 def sum_of_products(a: Array, b: Array) -> Array:
     """Σᵢ a[i] b[i]."""
-    if len(a) > SMALL:
-        return (a * b).sum(0)
-    return stored(reduce(operator.add, map(operator.mul, a, b)))
+    return _unrolled_products(a, b) if unrolls(a, b) else (a * b).sum(0)
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -66,7 +84,7 @@ def identity(a: Array) -> Array:
 
 
 def diagonal(a: Array) -> Array:
-    if len(a) <= SMALL:
+    if unrolls(a):
         return jnp.stack([a[i, i] for i in range(len(a))])
     return a.reshape(len(a) ** 2, a.shape[-1])[:: len(a) + 1]
 
@@ -78,7 +96,7 @@ def lower(a: Array) -> Array:
 def every(condition: Array) -> Array:
     """Whether `condition` holds for all the entries of each lane."""
     while condition.ndim > 1:
-        small = len(condition) <= SMALL
+        small = unrolls(condition)
         condition = reduce(operator.and_, list(condition)) if small else condition.all(0)
     return condition
 
@@ -88,26 +106,31 @@ def select(lanes: Array, a: Array, b: Array) -> Array:
     return jnp.where(lax.expand_dims(lanes, range(a.ndim - 1)), a, b)
 
 
-def matmul(a: Array, b: Array) -> Array:
-    if len(b) <= SMALL:
-        return sum_of_products(transpose(a)[:, :, None], b[:, None])
+def library_matmul(a: Array, b: Array) -> Array:
+    """The product as one operation: for large matrices, and for code that reverse mode transposes."""
     return per_matrix(partial(jnp.matmul, precision=lax.Precision.HIGHEST), a, b)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if not unrolls(b, a):
+        return library_matmul(a, b)
+    return sum_of_products(transpose(a)[:, :, None], b[:, None])
 
 
 def matvec(a: Array, x: Array) -> Array:
     return sum_of_products(transpose(a), x[:, None])
 
 
-def congruence(a: Array, b: Array) -> Array:
+def congruence(a: Array, b: Array, product: Callable[[Array, Array], Array] = matmul) -> Array:
     """a b aᵀ."""
-    return matmul(matmul(a, b), transpose(a))
+    return product(product(a, b), transpose(a))
 
 
 def solve_lower(factor: Array, rhs: Array) -> Array:
     """factor⁻¹ rhs, for a vector or a matrix. Only the lower triangle of `factor` is read."""
     if rhs.ndim == 2:
         return solve_lower(factor, rhs[:, None])[:, 0]
-    if len(factor) > SMALL:
+    if not unrolls(factor, rhs):
         rhs = jnp.broadcast_to(rhs, (*rhs.shape[:2], factor.shape[-1]))
         solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
         return per_matrix(solve, factor, rhs)
@@ -130,7 +153,7 @@ def _from_columns(columns: list[Array]) -> Array:
 
 def cholesky(a: Array) -> Array:
     """The lower-triangular L with L Lᵀ = a. It holds NaN if `a` is not positive definite."""
-    if len(a) > SMALL:
+    if not unrolls(a):
         return per_matrix(jnp.linalg.cholesky, a)
     columns = []
     for _ in range(len(a)):
@@ -146,7 +169,7 @@ def gram_factor(a: Array) -> Array:
 
     Forming a aᵀ would square the condition number.
     """
-    if len(a) > SMALL:
+    if not unrolls(a):
         factor = transpose(per_matrix(lambda m: jnp.linalg.qr(m)[1], transpose(a)))
         return factor * jnp.sign(diagonal(factor))[None]
     columns = []

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._linalg.decompose import SVD, eigh, singular_value_error
-from jaxgm._linalg.dense import add_up, congruence, dot, matmul, transpose
+from jaxgm._linalg.dense import add_up, congruence, dot, library_matmul, matmul, transpose
 from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
 
 Elementwise = Callable[[Array], Array]
@@ -83,22 +83,22 @@ def _differential(
     first, second = _difference_tables(f, values, scale)
 
     def expansion(e: Array) -> Array:
-        shift = congruence(transpose(vectors), _displacement(a))
+        shift = congruence(transpose(vectors), _displacement(a), library_matmul)
         terms = shift[:, :, None] * e[:, None] + transpose(e)[:, :, None] * shift[:, None]
-        return first * e + add_up(second() * terms)
+        return first * e + (second() * terms).sum(0)
 
     # The answer is first * e. A custom_jvp around it would lose its rule when reverse mode
     # transposes it, and `expansion` costs k³ memory a lane. Posed as the symmetric system
     # [[0, 1], [1, -D]] (x, y) = (e, 0), it survives transposition, and `expansion` runs only
     # when a second derivative is taken.
-    e = congruence(transpose(vectors), da)
+    e = congruence(transpose(vectors), da, library_matmul)
     product, _ = lax.custom_linear_solve(
         lambda z: (z[1], z[0] - expansion(z[1])),
         (e, 0 * e),  # Transposition needs both parts to depend on `da`.
         lambda _, b: (first * b[0] + b[1], b[0]),
         symmetric=True,
     )
-    return congruence(vectors, product)
+    return congruence(vectors, product, library_matmul)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -121,7 +121,9 @@ def expm(a: Array) -> Array:
 def _dilation(a: Array) -> Array:
     """[[0, a], [aᵀ, 0]], whose eigenvalues are plus and minus the singular values of `a`."""
     zero = jnp.zeros_like(a)
-    return jnp.concatenate([jnp.concatenate([zero, a], 1), jnp.concatenate([transpose(a), zero], 1)])
+    return jnp.concatenate(
+        [jnp.concatenate([zero, a], 1), jnp.concatenate([transpose(a), zero], 1)]
+    )
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -155,7 +157,9 @@ def _singular_sum(f: Elementwise, a: Array, factors: SVD) -> Array:
 
 @_singular_sum.defjvp
 def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _singular_sum(f, *primals), dot(singular_map(derivative(f), *primals), tangents[0])
+    return _singular_sum(f, *primals), (singular_map(derivative(f), *primals) * tangents[0]).sum(
+        (0, 1)
+    )
 
 
 def singular_sum(f: Elementwise, a: Array, factors: SVD) -> Array:

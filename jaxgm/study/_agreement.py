@@ -58,7 +58,10 @@ def compare(approximate: ArrayLike, exact: ArrayLike) -> Comparison:
     ordered_a, ordered_e = choices - _ties(a), choices - _ties(e)
     tau, rho, discordant = np.nan, np.nan, 0.0 if choices else np.nan
     if ordered_a and ordered_e:
-        tau, rho = stats.kendalltau(a, e, method="asymptotic" if len(a) > 2 else "exact")[0], stats.spearmanr(a, e)[0]
+        tau, rho = (
+            stats.kendalltau(a, e, method="asymptotic" if len(a) > 2 else "exact")[0],
+            stats.spearmanr(a, e)[0],
+        )
         ordered_in_both = ordered_a + ordered_e - choices + _ties(a + 1j * e)
         discordant = round((ordered_in_both - tau * np.sqrt(ordered_a * ordered_e)) / 2) / choices
     ratios = a[e != 0] / e[e != 0]
@@ -79,7 +82,9 @@ def recall(approximate: ArrayLike, exact: ArrayLike, k: int = 10) -> float:
     """
     a, e = _same_shape(approximate, exact)
     if a.ndim != 2 or k < 1:
-        raise ValueError(f"Recall needs [queries, candidates] tables and k ≥ 1, not {a.shape} and {k}.")
+        raise ValueError(
+            f"Recall needs [queries, candidates] tables and k ≥ 1, not {a.shape} and {k}."
+        )
     usable = np.isfinite(a) & np.isfinite(e)
     rows = usable.sum(1) > k
     if not rows.any():
@@ -89,7 +94,9 @@ def recall(approximate: ArrayLike, exact: ArrayLike, k: int = 10) -> float:
     return float((retrieved <= np.partition(e, k - 1, axis=1)[:, k - 1 : k]).mean())
 
 
-def worst_inversion(approximate: np.ndarray, exact: np.ndarray, margin: float) -> tuple[int, int, float] | None:
+def worst_inversion(
+    approximate: np.ndarray, exact: np.ndarray, margin: float
+) -> tuple[int, int, float] | None:
     """(i, j, m) for the largest m > `margin` with exact[j] ≥ eᵐ exact[i] yet approximate[i] ≥ eᵐ approximate[j]."""
     index = np.flatnonzero((approximate > 0) & (exact > 0) & np.isfinite(approximate + exact))
     index = index[np.argsort(exact[index])]

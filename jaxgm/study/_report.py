@@ -47,10 +47,14 @@ def table(summary: Summary) -> str:
     ]
     if summary["available"] > summary["gaussians"]:
         lines.append(f"  A random sample of the {summary['available']:,}; --count takes more.")
-    lines.append(_row("", "tau", "rho", "out of order", f"recall@{NEIGHBOURS}", "ratio 5%", "50%", "95%"))
+    lines.append(
+        _row("", "tau", "rho", "out of order", f"recall@{NEIGHBOURS}", "ratio 5%", "50%", "95%")
+    )
     lines += [_statistics_row(TITLES[name], s) for name, s in summary["measures"].items()]
     lines += [
-        _statistics_row(f"D, for d in {band['from']:#.3g} to {band['to']:#.3g}", band["measures"]["dodson"])
+        _statistics_row(
+            f"D, for d in {band['from']:#.3g} to {band['to']:#.3g}", band["measures"]["dodson"]
+        )
         for band in summary["by_separation"]
     ]
     lines.append(
@@ -70,14 +74,18 @@ def counterexample(summary: Summary) -> str:
     names: dict[int, str] = {}
     lines, comparisons = [f"Counterexample, from {summary['name']}:"], []
     for pair in summary["counterexample"].values():
-        for i, label, mean, cov in zip(pair["indices"], pair["labels"], pair["means"], pair["covariances"], strict=True):
+        for i, label, mean, cov in zip(
+            pair["indices"], pair["labels"], pair["means"], pair["covariances"], strict=True
+        ):
             if i not in names:
                 names[i] = "pqrs"[len(names)]
                 values = f" = N({_listed(mean)}, {_listed(cov)})" if len(mean) <= 2 else ""
                 lines.append(f"  {names[i]}: {label}{values}")
         both = ", ".join(names[i] for i in pair["indices"])
         comparisons.append(f"  d({both}) = {pair['exact']:<10.6g} D({both}) = {pair['dodson']:.6g}")
-    return "\n".join([*lines, *comparisons, "  The first pair is the nearer, but D calls it the farther."])
+    return "\n".join(
+        [*lines, *comparisons, "  The first pair is the nearer, but D calls it the farther."]
+    )
 
 
 def _listed(values: list[Any]) -> str:
@@ -114,7 +122,9 @@ def verdict(summaries: list[Summary]) -> str:
         words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
     checks = [s["cross_check"] for s in summaries]
     if disputed := sum(c["pairs"] - c["agreed"] - c["failed"] for c in checks):
-        words += f" The solvers differ on {disputed} sampled pairs: shooting can find a longer geodesic."
+        words += (
+            f" The solvers differ on {disputed} sampled pairs: shooting can find a longer geodesic."
+        )
     return words
 
 

@@ -49,7 +49,11 @@ class Study:
 
 
 def _evaluate(
-    measure: Measure, gaussians: Gaussian, pairs: np.ndarray, block: int, done: Callable[[int], None]
+    measure: Measure,
+    gaussians: Gaussian,
+    pairs: np.ndarray,
+    block: int,
+    done: Callable[[int], None],
 ) -> np.ndarray:
     """In blocks of one size, the last padded, so that every set of a dimension shares compiled code."""
     mean, chol = np.asarray(gaussians.mean), np.asarray(gaussians.chol)
@@ -164,13 +168,17 @@ def run(
     def evaluate(stage: str, measure: Measure, pairs: np.ndarray) -> np.ndarray:
         block = _SHOT_PAIRS if measure is SOLVERS["shoot"] else max(1, _BLOCK_ENTRIES // k**2)
         report = progress or (lambda *_: None)
-        return _evaluate(measure, gaussians, pairs, block, lambda done: report(stage, done, len(pairs)))
+        return _evaluate(
+            measure, gaussians, pairs, block, lambda done: report(stage, done, len(pairs))
+        )
 
     measures = {"exact": SOLVERS[solver]} | MEASURES
     distances = {name: evaluate(name, measure, pairs) for name, measure in measures.items()}
     exact = distances["exact"]
     other = "shoot" if solver == "solve" else "solve"
-    sample = np.random.default_rng(seed).choice(len(pairs), min(len(pairs), _SHOT_PAIRS), replace=False)
+    sample = np.random.default_rng(seed).choice(
+        len(pairs), min(len(pairs), _SHOT_PAIRS), replace=False
+    )
     check = _cross_check(exact[sample], evaluate("cross-check", SOLVERS[other], pairs[sample]))
     summary = {
         "dimension": k,
