@@ -29,7 +29,7 @@ def build(mean_p, cov_p, mean_q, cov_q):
 
 
 def draw(rng, n, distance, condition, dtype):
-    """n pairs within 15% of `distance`, whose larger condition number is within 100 of `condition`."""
+    """n pairs within 15% of `distance`, the worse conditioned within 100 of `condition`."""
     kept = [np.empty((0, K)), np.empty((0, K, K))] * 2
     for _ in range(50):
         m = 2000

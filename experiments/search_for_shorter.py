@@ -3,11 +3,12 @@
     python -m experiments.search_for_shorter [--pairs 4096] [--generations 6]
 
 Pairs run from N(0, I) to N(μ, diag(b²)), which covers every pair. Each meets a field of rivals: a
-dense scan of the twist in NumPy at k = 2, and descents from random starts at every k. The pairs that
-come nearest to beating the solver's rules breed the next generation.
+dense scan of the twist in NumPy at k = 2, and descents from random starts at every k. The pairs
+that come nearest to beating the solver's rules breed the next generation.
 """
 
 import argparse
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ import numpy as np
 
 import jaxgm as gm
 from jaxgm._geodesics.newton import descend
-from jaxgm._geodesics.starts import start
+from jaxgm._geodesics.starts import ranked_guesses, smooth_timing, timed_lift
 from jaxgm._linalg.batching import two_pass
 
 MAX_DISTANCE, RANDOM_STARTS, SCAN_POINTS = 30, 24, 2001
@@ -34,12 +35,23 @@ def lengths(lifted):
     return np.sqrt(2 * (np.arccosh(kappa) ** 2).sum(-1))
 
 
-def _descent(_, mean, scales, lifted):
-    end = descend(mean, scales, lifted, mean[0] == mean[0], 1e-12, jnp.bool_(False))
+def _descent(finish, _, mean, scales, lifted):
+    end = descend(mean, scales, lifted, jnp.isfinite(lifted[0, 0]), 1e-12, jnp.bool_(finish))
     return jnp.sqrt(end.value), None
 
 
-descent = jax.jit(two_pass(_descent, (1, 1, 2)))
+# A rival need not finish: wherever it stops, it is a curve from p to q.
+descent, hurried_descent = (
+    jax.jit(two_pass(partial(_descent, f), (1, 1, 2))) for f in (True, False)
+)
+
+
+@jax.jit
+def own_starts(mean, scales):
+    """K for the smooth guess and then for the ranked ones, and the lengths of the ranked ones."""
+    timings, begins = ranked_guesses(mean.T, scales.T)
+    timings = jnp.concatenate([smooth_timing(mean.T, scales.T)[None], timings])
+    return jnp.moveaxis(jax.vmap(partial(timed_lift, mean.T, scales.T))(timings), -1, 1), begins
 
 
 def scan(mean, scales):
@@ -69,22 +81,44 @@ def random_timing(rng, n, k):
 
 
 def contest(rng, mean, scales):
-    """Our solution, the best rival, where each of our own starts begins, and where it ends."""
+    """For each pair: whether it has several minima, was lost, or failed; and its margins."""
     n, k = mean.shape
     p = gm.Gaussian(np.zeros(k), np.eye(k))
-    ours = gm.solve(p, gm.Gaussian.from_cholesky(mean, scales[:, None] * np.eye(k)))
-    own = [np.moveaxis(start(jnp.full(1, i), mean.T, scales.T), -1, 0) for i in range(k + 1)]
+    d = np.asarray(gm.fisher_rao(p, gm.Gaussian.from_cholesky(mean, scales[:, None] * np.eye(k))))
     rivals = [lifts(mean, scales, random_timing(rng, n, k)) for _ in range(RANDOM_STARTS)]
     rivals += [scan(mean, scales)] if k == 2 else []
-    ends = np.array([descent(mean, scales, lifted) for lifted in own + rivals])
-    begins = np.array([lengths(lifted) for lifted in own])
-    return ours, np.nanmin(ends, 0), begins, ends[: k + 1]
+    rival = np.nanmin([hurried_descent(mean, scales, lifted) for lifted in rivals], 0)
+
+    starts, begins = map(np.asarray, own_starts(mean, scales))
+    starts = np.where((begins < d + 2)[..., None, None], starts[1:], np.nan), starts[:1]
+    ranked, (smooth,) = ([descent(mean, scales, lifted) for lifted in group] for group in starts)
+    ends = np.array([*ranked, smooth])
+    several = (np.isfinite(ends) & (ends > d * (1 + 100 * BEATEN))).any(0)
+    winner = (np.array(ranked) <= d * (1 + BEATEN)).argmax(0)
+    offset = np.sqrt((mean**2 + (mean / scales) ** 2).sum(1))
+    # The solver's rules hold while these stay large.
+    margins = {
+        "distance": d,
+        "ratio": scales[:, -1] / scales[:, 0],
+        "offset": offset,
+        "excess": d - begins[winner, np.arange(n)],
+        "rank": -winner - rng.random(n) / 2,
+    }
+    margins = np.where(several, list(margins.values()), np.inf)
+    return several, rival < d * (1 - BEATEN), np.isnan(d), margins
 
 
 def fresh(rng, n, k):
+    """log μ and log b. In half of the pairs μ grows with b, which favours many stages."""
     log_scales = rng.uniform(-1, 1, (n, k)) * rng.uniform(1, 9, (n, 1))
-    log_mean = rng.uniform(-1, 6, (n, 1)) + rng.normal(0, 1, (n, k)) * rng.uniform(0, 2, (n, 1))
-    return np.stack([log_mean + np.maximum(log_scales, 0) * rng.random((n, 1)), log_scales], 1)
+    noise = rng.normal(0, 1, (n, k)) * rng.uniform(0, 2, (n, 1))
+    loose = rng.uniform(-1, 6, (n, 1)) + np.maximum(log_scales, 0) * rng.random((n, 1))
+    staged = rng.uniform(0, 3, (n, 1)) + (
+        log_scales - log_scales.min(1, keepdims=True)
+    ) * rng.uniform(0.3, 0.6, (n, 1))
+    return np.stack(
+        [np.where(rng.random((n, 1)) < 0.5, loose + noise, staged + noise / 3), log_scales], 1
+    )
 
 
 def decode(genes):
@@ -105,44 +139,20 @@ def search(rng, k, n, generations):
         genes = rng.permutation(genes)
         genes = genes[lengths(lifts(*decode(genes), 0)) < MAX_DISTANCE][:n]
         mean, scales = decode(genes)
-        ours, rival, begins, ends = contest(rng, mean, scales)
-        d = np.asarray(ours.distance)
-        tricky = ends[0] > rival * (1 + 1e-4)
-        # A hurried rival descent can stop short, so ask whether the first start really fails.
-        tricky &= settled_first_start(mean, scales) > rival * (1 + BEATEN)
-        wins = ends <= np.maximum(ends.min(0), rival) * (1 + 1e-4)
-        offset = np.sqrt((mean**2 + (mean / scales) ** 2).sum(1))
-        climb = np.where(wins, begins, np.inf).min(0) - d
-        risks = np.where(
-            tricky, [d, scales[:, -1] / scales[:, 0], offset, -climb, rival / d], np.inf
-        )
-        nearest = np.unique(risks.argsort(1)[:, :16])
-        parents = np.r_[genes[nearest[tricky[nearest]]], genes[tricky][:16]]
-        beaten = rival < d * (1 - BEATEN)
-        for m, b in list(zip(mean[beaten], scales[beaten], strict=True))[:2]:
-            print(f"  beaten at mean={m.tolist()}, scales={b.tolist()}")
-        rows.append(
-            [tricky.sum(), beaten.sum(), np.isnan(d).sum(), *risks.min(1)[:4], ours.steps.max()]
-        )
-    rows = np.array(rows)
-    tricky, beaten, failed = rows[:, :3].sum(0).astype(int)
-    d, ratio, offset, climb = rows[:, 3:7].min(0)
+        several, beaten, failed, margins = contest(rng, mean, scales)
+        nearest = np.unique(margins.argsort(1)[:, :16])
+        parents = np.r_[genes[nearest[several[nearest]]], genes[several][:32], genes[beaten]]
+        for m, b in list(zip(mean[beaten | failed], scales[beaten | failed], strict=True))[:2]:
+            print(f"  lost at mean={m.tolist()}, scales={b.tolist()}")
+        rows.append([several.sum(), beaten.sum(), failed.sum(), *margins.min(1)])
+    several, beaten, failed = np.array(rows)[:, :3].sum(0).astype(int)
+    d, ratio, offset, excess, rank = np.array(rows)[:, 3:].min(0)
     print(
-        f"| {k} | {n * generations:,} | {tricky:,} | {beaten} | {failed} | {d:.1f} | {ratio:.0f} "
-        f"| {offset:.0f} | {-climb:.2f} | {rows[:, 7].max():.0f} |",
+        f"| {k} | {n * generations:,} | {several:,} | {beaten} | {failed} | {d:.1f} | {ratio:.0f} "
+        f"| {offset:.0f} | {-excess:.2f} | {np.floor(1 - rank):.0f} |",
         flush=True,
     )
     return beaten + failed
-
-
-def _settled(_, mean, scales):
-    lifted = start(jnp.zeros(1, int), mean, scales)
-    return jnp.sqrt(
-        descend(mean, scales, lifted, mean[0] == mean[0], 1e-12, jnp.bool_(True)).value
-    ), None
-
-
-settled_first_start = jax.jit(two_pass(_settled, (1, 1)))
 
 
 def main():
@@ -155,8 +165,8 @@ def main():
     jax.config.update("jax_enable_x64", True)
     rng = np.random.default_rng(args.seed)
     print(
-        "| k | pairs | first start loses | beaten | NaN | least d | least max b / min b "
-        "| least offset | winning start's excess | most steps |"
+        "| k | pairs | with several minima | beaten | NaN | least d | least max b / min b "
+        "| least offset | winning start's excess | its rank |"
     )
     print("|---" * 10 + "|")
     losses = [

@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         "--count",
         type=_whole_number(3, MAX_GAUSSIANS),
         metavar="N",
-        help="Gaussians in a set; a larger one is sampled (default: 500, or 50 with --solver shoot)",
+        help="Gaussians in a set; a larger one is sampled (default: 500; 50 with --solver shoot)",
     )
     add(
         "--dims",

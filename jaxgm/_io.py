@@ -54,7 +54,8 @@ def _read_npz(path: Path) -> Gaussian:
             raise ValueError(
                 "not an .npz file. Save it with np.savez(path, means=..., covariances=...)."
             )
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as archive:
             if sum(entry.file_size for entry in archive.zip.infolist()) > _MAX_UNPACKED_BYTES:
                 raise ValueError("unpacks to more than the limit of 2 GiB. Save a sample of it.")
             arrays = []
@@ -105,7 +106,7 @@ def _read_image(path: Path) -> np.ndarray:
 
 
 def read_sets(paths: Sequence[Path], patch_size: int) -> list[NamedSet]:
-    """Each .npz as a set; the patches of the colour photographs as one, and of the grey as another."""
+    """A set for each .npz, one for all the colour photographs' patches, and one for the grey."""
     sets, pools = [], defaultdict(list)
     for path in paths:
         with _blaming(path):

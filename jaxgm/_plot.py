@@ -18,7 +18,7 @@ _MAX_POINTS = 20_000
 _MAX_SETS = 12
 _MAX_NAME = 24
 # File names are shown as they are, never read as TeX.
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.spines.top": False,

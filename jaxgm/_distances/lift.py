@@ -71,7 +71,7 @@ def end_velocities(mean: Array, chol: Array, lifted: Array, factors: SVD) -> tup
     corner block of the generator, and zero for a geodesic.
     """
     pull = singular_map(length_slope, lifted, factors)
-    inverse = dense.solve_lower(chol, jnp.broadcast_to(dense.identity(chol), chol.shape))
+    inverse = dense.invert_lower(chol)
     back = dense.transpose(pull)
     return (
         dense.matvec(pull, dense.solve_lower(chol, mean)) / 4,

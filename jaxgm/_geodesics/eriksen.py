@@ -1,4 +1,4 @@
-"""The Fisher metric, and Eriksen's geodesic as a matrix exponential (Dodson's equations 7 and 8)."""
+"""The Fisher metric, and Eriksen's geodesic as a matrix exponential (equations 7 and 8)."""
 
 from functools import partial
 
@@ -42,7 +42,7 @@ def _generator(v: Array, b: Array) -> Array:
 def whitened_exp(v: Array, b: Array) -> tuple[Array, Array]:
     """Where the geodesic from N(0, I) with velocity (v, B) is at time 1: (μ, L), on lanes.
 
-    By equation 8 the first k + 1 rows of exp(A / 2) have the Gram matrix [[Δ, δ], [δᵀ, 1 + δᵀΔ⁻¹δ]].
+    By equation 8 the top k + 1 rows of exp(A / 2) have Gram matrix [[Δ, δ], [δᵀ, 1 + δᵀΔ⁻¹δ]].
     Orthogonalising them, the first k in reverse order, gives L⁻¹ and L⁻¹μ without forming Δ.
     """
     k = len(v)
@@ -50,7 +50,7 @@ def whitened_exp(v: Array, b: Array) -> tuple[Array, Array]:
     rows = jnp.concatenate([half[:k][::-1], half[k : k + 1]])
     factor = dense.gram_factor(rows)
     inverse = dense.transpose(factor[:k, :k])[::-1, ::-1]
-    chol = dense.solve_lower(inverse, jnp.broadcast_to(dense.identity(b), b.shape))
+    chol = dense.invert_lower(inverse)
     mean = dense.solve_lower(inverse, factor[k, :k][::-1])
     # Rounding shows in a pivot that is tiny beside its row, and in the last pivot, which is 1.
     pivots = dense.diagonal(factor)
@@ -61,7 +61,7 @@ def whitened_exp(v: Array, b: Array) -> tuple[Array, Array]:
 
 
 def travel(mean: Array, chol: Array, v: Array, b: Array) -> tuple[Array, Array]:
-    """The mean and factor at time 1 of the geodesic from N(mean, chol cholᵀ) with velocity (v, B)."""
+    """`whitened_exp` from N(mean, chol cholᵀ), in the original frame."""
     chol = dense.lower(chol)
     offset, factor = whitened_exp(v, b)
     return mean + dense.matvec(chol, offset), dense.matmul(chol, factor)
@@ -79,7 +79,7 @@ _inner = batched_scalar(
 def eriksen_matrix(v: Tangent) -> Array:
     """A = [[-B, v, 0], [vᵀ, 0, -vᵀ], [0, -v, B]] for the velocity (v, B) at N(0, I): equation 7.
 
-    The shape is [..., 2k + 1, 2k + 1]. The first k rows of exp(tA) begin with Σ(t)⁻¹ and Σ(t)⁻¹μ(t).
+    The shape is [..., 2k + 1, 2k + 1]. The top rows of exp(tA) begin with Σ(t)⁻¹ and Σ(t)⁻¹μ(t).
     """
     return _eriksen_matrix(*leaves(v=v))
 

@@ -12,7 +12,13 @@ from jax import Array, lax
 from jaxgm._distances.pair import Pair
 from jaxgm._geodesics.newton import descend
 from jaxgm._geodesics.solution import Status
-from jaxgm._geodesics.starts import diagonal_frame, start, start_lengths
+from jaxgm._geodesics.starts import (
+    diagonal_frame,
+    guess_count,
+    ranked_guesses,
+    smooth_timing,
+    timed_lift,
+)
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import singular_value_error
 from jaxgm._linalg.scalars import epsilon
@@ -23,8 +29,6 @@ from jaxgm._linalg.spectral import is_accurate
 _RIVALS_DISTANCE, _RIVALS_SCALE_RATIO, _RIVALS_OFFSET = 10.0, 50.0, 40.0
 # A start that leads to the shortest geodesic has been seen only well within this of its length.
 _START_MARGIN = 1.0
-# Only this many of the shortest starts are tried, which is all of them up to k = 8.
-_MAX_STARTS = 9
 
 
 class Found(NamedTuple):
@@ -55,15 +59,14 @@ def _best_descent(
     """
     risky = scales.max(0) > _RIVALS_SCALE_RATIO * scales.min(0)
     risky &= dense.squared_norm(mean) + dense.squared_norm(mean / scales) > _RIVALS_OFFSET**2
-    count = min(len(mean) + 1, _MAX_STARTS)
-
-    def ranked() -> tuple[Array, Array]:
-        lengths = start_lengths(mean, scales)
-        order = jnp.argsort(lengths, axis=0)[:count].astype(jnp.int32)
-        return jnp.where(risky[None], order, 0), jnp.take_along_axis(lengths, order, 0)
-
-    unranked = jnp.zeros((count, len(risky)), jnp.int32), jnp.zeros((count, len(risky)), mean.dtype)
-    order, lengths = lax.cond(thorough & risky.any(), ranked, lambda: unranked)
+    smooth, count = smooth_timing(mean, scales), guess_count(len(mean))
+    unranked = (
+        jnp.zeros((count, *mean.shape), mean.dtype),
+        jnp.zeros((count, len(risky)), mean.dtype),
+    )
+    timings, lengths = lax.cond(
+        thorough & risky.any(), lambda: ranked_guesses(mean, scales), lambda: unranked
+    )
 
     def wanted(turn: Array, best: _Best) -> Array:
         promising = lengths[jnp.minimum(turn, count - 1)] < jnp.sqrt(best.value) + _START_MARGIN
@@ -72,7 +75,7 @@ def _best_descent(
 
     def try_start(state: tuple[Array, _Best, Array]) -> tuple[Array, _Best, Array]:
         turn, best, steps = state
-        lifted = start(order[turn], mean, scales)
+        lifted = timed_lift(mean, scales, dense.select(risky, timings[turn], smooth))
         end = descend(mean, scales, lifted, wanted(turn, best), tolerance, thorough)
         new = _Best(end.value, end.lifted, end.noise, end.residual, end.active)
         # Within rounding, a descent that finished beats one that did not, and a later one loses.

@@ -14,7 +14,7 @@ from jaxgm._linalg.scalars import epsilon
 
 # Past this ratio of the largest scale to the smallest, the costlier preconditioner pays.
 _GRADED_RATIO = 100
-# The slowest descent in experiments/search_for_shorter.py takes a fraction of this.
+# Ordinary pairs take 2 to 4 steps, and far ones tens.
 _MAX_STEPS = 1000
 # A hurried descent gives up once it has taken this many steps and this share of its lanes is left.
 _HURRIED_STEPS, _STRAGGLER_SHARE = 2, 1 / 8
@@ -22,14 +22,16 @@ _HURRIED_STEPS, _STRAGGLER_SHARE = 2, 1 / 8
 # gains under `_POOR`, and grows if it gains over `_GOOD`.
 _KEEP, _POOR, _GOOD = 1e-3, 0.25, 0.7
 _SHRINK, _GROW = 0.35, 2.5
-# Steps to take once their gain is too small to tell from rounding.
+# Valleys narrow as the largest κ grows past this.
+_WIDE_KAPPA = 30
+# Steps to take in a row once their gain is too small to tell from rounding.
 _BLIND_STEPS = 3
 # The least that conjugate gradients reduces a squared residual by.
 _FORCING = 1e-3
 
 
 class Descent(NamedTuple):
-    """The state of a descent. `lifted` and `value` are the best so far, and `move` is tried next."""
+    """The state of a descent. `lifted` and `value` are the best so far; `move` is tried next."""
 
     lifted: Array
     value: Array
@@ -44,7 +46,7 @@ class Descent(NamedTuple):
     size: Array  # The length of `move`, in the norm of the trust region.
     radius: Array
     blind: Array
-    count: Array
+    iteration: Array
 
 
 def descend(
@@ -65,7 +67,11 @@ def descend(
         value = squared_length(mean, chol, trial, factors.s, slope)
         noise = dense.dot(slope, singular_value_error(trial, factors))
 
-        first, predicted = old.count == 0, old.slope - old.bend
+        # In a narrow, curved valley a small Newton step can lie well short of the minimum.
+        narrowness = jnp.maximum(factors.s.max(0) / _WIDE_KAPPA, 1) ** 2
+        enough = value * jnp.maximum(tolerance / narrowness, epsilon(value) / 16)
+
+        first, predicted = old.iteration == 0, old.slope - old.bend
         inside, unseen = old.size < 0.99 * old.radius, predicted <= old.noise
         quality = jnp.where(
             inside & unseen & (value <= old.value + noise), 1, (old.value - value) / predicted
@@ -74,10 +80,10 @@ def descend(
         radius = jnp.where((quality > _GOOD) & ~inside, _GROW * old.radius, old.radius)
         radius = jnp.where(quality > _POOR, radius, _SHRINK * old.size)
         radius = jnp.where(first, jnp.sqrt(value), radius)
-        blind = old.blind + (~first & unseen & (inside | ~kept))
+        blind = jnp.where(unseen, old.blind + (~first & (inside | ~kept)), 0)
 
         def target(size: Array) -> Array:
-            floor = tolerance**1.6 * value + (4 * len(mean) * epsilon(value)) ** 2
+            floor = enough * tolerance**0.6 + (4 * len(mean) * epsilon(value)) ** 2
             wanted = jnp.maximum(size * jnp.minimum(_FORCING, size / value), floor)
             return jnp.where(kept, wanted, jnp.inf)
 
@@ -86,7 +92,7 @@ def descend(
         twist = dense.skew_part(dense.congruence(factors.u, newton.x))
         descent = -dense.dot(model.gradient, newton.x)
         bend = (descent - dense.dot(newton.residual, newton.x)) / 2
-        last = kept & ~newton.truncated & (descent - bend <= tolerance * value)
+        last = kept & ~newton.truncated & (descent - bend <= enough)
 
         choose = partial(dense.select, kept)
         # A step that was not kept is tried again, shorter.
@@ -105,13 +111,13 @@ def descend(
             size=choose(jnp.sqrt(newton.reach), radius),
             radius=radius,
             blind=blind,
-            count=old.count + 1,
+            iteration=old.iteration + 1,
         )
 
     def unfinished(state: Descent) -> Array:
-        hurry = ~thorough & (state.count >= _HURRIED_STEPS)
+        hurry = ~thorough & (state.iteration >= _HURRIED_STEPS)
         left = state.active.sum() > jnp.where(hurry, int(_STRAGGLER_SHARE * len(active)), 0)
-        return left & (state.count < _MAX_STEPS)
+        return left & (state.iteration < _MAX_STEPS)
 
     zero, none = jnp.zeros_like(mean[0]), jnp.zeros_like(active, jnp.int32)
     state = Descent(
@@ -128,6 +134,6 @@ def descend(
         size=zero,
         radius=zero,
         blind=none,
-        count=jnp.int32(0),
+        iteration=jnp.int32(0),
     )
     return lax.while_loop(unfinished, step, state)

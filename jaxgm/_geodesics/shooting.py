@@ -21,7 +21,7 @@ from jaxgm._distances.pair import Pair, leaves
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.eriksen import colour_velocity, metric, whiten_velocity, whitened_exp
 from jaxgm._geodesics.solution import Solution, Status
-from jaxgm._geodesics.starts import diagonal_frame, start, start_lengths
+from jaxgm._geodesics.starts import diagonal_frame, ranked_guesses, timed_lift
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import item_by_item
 from jaxgm._linalg.decompose import svd
@@ -57,7 +57,7 @@ def _landing(x: Array) -> Array:
 def _first_shot(white_mean: Array, white_chol: Array) -> Array:
     """The velocity of the shortest of the closed-form curves from p to q."""
     mean, frame = diagonal_frame(white_mean, white_chol)
-    lifted = start(start_lengths(mean, frame.s).argmin(0), mean, frame.s)
+    lifted = timed_lift(mean, frame.s, ranked_guesses(mean, frame.s)[0][0])
     v, b, _, _ = end_velocities(mean, dense.identity(mean) * frame.s[None], lifted, svd(lifted))
     return _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, dense.symmetric_part(b)))
 
@@ -178,7 +178,7 @@ def shoot(
         p: the start.
         q: the target.
         optimizer: any optax optimizer; L-BFGS by default. Each optimizer object is compiled once.
-        init: the first velocity to try. By default, the best of k + 1 closed-form guesses.
+        init: the first velocity to try. By default, that of the shortest closed-form guess.
         max_steps: the most steps that the optimizer may take.
     """
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -14,8 +13,8 @@ from jaxgm._distances.pair import PAIR_RANKS, Pair, leaves
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.eriksen import colour_velocity, travel
 from jaxgm._geodesics.implicit import velocities
-from jaxgm._geodesics.solution import Solution
 from jaxgm._geodesics.multistart import shortest_lift
+from jaxgm._geodesics.solution import Solution
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched, contract, two_pass
 from jaxgm._linalg.scalars import root, root_unless

@@ -2,8 +2,10 @@
 
 They live in the frame where p is N(0, I) and q has the covariance diag(b²). Each gives every axis a
 *timing*, which says how late the mean moves along it, and has the twist
-Ω_ij = ½ μᵢ μⱼ (timingᵢ - timingⱼ).
+Ω_ij = ½ μᵢ μⱼ (timingᵢ - timingⱼ), with the difference clipped to [-1, 1].
 """
+
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,6 +13,12 @@ from jax import Array, lax
 from jaxgm._distances.lift import length_term
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import SVD, lapack_svd, svd
+from jaxgm._linalg.scalars import epsilon
+
+# Each further stage takes about 9 more in distance, so a fifth cut is past the range of float64.
+_MAX_CUTS = 4
+# The guesses that get another cut, those kept for each number of cuts, and those kept in all.
+_BEAM, _GUESSES_PER_CUT, _MAX_GUESSES = 2, 4, 10
 
 
 def diagonal_frame(mean: Array, chol: Array) -> tuple[Array, SVD]:
@@ -19,8 +27,8 @@ def diagonal_frame(mean: Array, chol: Array) -> tuple[Array, SVD]:
     return dense.matvec(dense.transpose(frame.u), mean), frame
 
 
-def _smooth_timing(mean: Array, scales: Array) -> Array:
-    """Late where the variance grows.
+def smooth_timing(mean: Array, scales: Array) -> Array:
+    """The guess for ordinary pairs: the mean moves late where the variance grows.
 
     ⅔ (b - 1) / (b + 1) is right to first order in log b for a small μ. The damping, which is
     fitted, straightens the path as μ grows.
@@ -29,27 +37,56 @@ def _smooth_timing(mean: Array, scales: Array) -> Array:
     return (scales - 1) / (scales + 1) / (1.5 * root * jnp.sqrt(root))[None]
 
 
-def start(index: Array, mean: Array, scales: Array) -> Array:
-    """K for the guess `index` of each lane, from 0 to k.
-
-    Guess 0 is the smooth one, and suits ordinary pairs. Each other cuts the axes in two at one of
-    the scales: the mean moves first along those up to the cut, then along those above it. The cut
-    at the largest scale is the chord.
-    """
-    chosen = jnp.arange(1, len(mean) + 1)[:, None] == index[None]
-    late = (scales > dense.add_up(jnp.where(chosen, scales, 0))[None]).astype(mean.dtype)
-    timing = jnp.where(index[None] == 0, _smooth_timing(mean, scales), late)
-    shear = dense.outer(mean, mean) * (1 - (timing[:, None] - timing[None])) / 2
+def timed_lift(mean: Array, scales: Array, timing: Array) -> Array:
+    """K for a timing."""
+    shear = dense.outer(mean, mean) * (1 - jnp.clip(timing[:, None] - timing[None], -1, 1)) / 2
     unit = dense.identity(shear)
     return ((unit + shear) / scales[None] + unit * scales[None]) / 2
 
 
-def start_lengths(mean: Array, scales: Array) -> Array:
-    """The length of each guess, [k + 1, lanes]. It is infinite for one that overflows."""
+def _same(a: Array, b: Array) -> Array:
+    return abs(a - b) <= 16 * epsilon(a) * jnp.minimum(a, b)
 
-    def length(index: Array) -> Array:
-        kappa = lapack_svd(start(index[None], mean, scales)).s
-        return jnp.sqrt(dense.add_up(length_term(jnp.maximum(kappa, 1))))
 
-    lengths = lax.map(length, jnp.arange(len(mean) + 1))
-    return jnp.where(jnp.isnan(lengths), jnp.inf, lengths)
+def _shortest(timings: Array, lengths: Array, count: int) -> tuple[Array, Array]:
+    """The `count` shortest guesses of each lane, in order. Repeats get an infinite length."""
+    order = jnp.argsort(lengths, axis=0)
+    lengths = jnp.take_along_axis(lengths, order, 0)
+    lengths = lengths.at[1:].set(jnp.where(_same(lengths[1:], lengths[:-1]), jnp.inf, lengths[1:]))
+    lengths, order = lax.sort((lengths, order), dimension=0, num_keys=1)
+    return jnp.take_along_axis(timings, order[:count, None], 0), lengths[:count]
+
+
+def guess_count(k: int) -> int:
+    return min(2 ** (k - 1) + 1, _MAX_GUESSES)
+
+
+def ranked_guesses(mean: Array, scales: Array) -> tuple[Array, Array]:
+    """Timings [count, k, lanes] and their lengths [count, lanes], shortest first.
+
+    Between far Gaussians the mean moves in stages, from the axes that shrink most to those that
+    grow most, and each way of cutting the axes into stages can have a geodesic of its own. A beam
+    search adds one cut at a time. With no cut, the guess is the chord.
+    """
+    k, lanes = mean.shape
+    cuts = (scales[None] > scales[:, None]).astype(mean.dtype)
+
+    def length(timing: Array) -> Array:
+        kappa = jnp.maximum(lapack_svd(timed_lift(mean, scales, timing)).s, 1)
+        return jnp.nan_to_num(
+            jnp.sqrt(dense.add_up(length_term(kappa))), nan=jnp.inf, posinf=jnp.inf
+        )
+
+    def add_cut(beam: tuple[Array, Array], _: None) -> tuple[Any, Any]:
+        timings = (beam[0][:, None] + cuts[None]).reshape(-1, k, lanes)
+        lengths = lax.map(length, timings)
+        lengths = jnp.where(_same(lengths, jnp.repeat(beam[1], k, 0)), jnp.inf, lengths)
+        timings, lengths = _shortest(timings, lengths, _GUESSES_PER_CUT)
+        return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths)
+
+    beam = jnp.zeros((_BEAM, k, lanes), mean.dtype), jnp.full((_BEAM, lanes), jnp.inf, mean.dtype)
+    _, (timings, lengths) = lax.scan(add_cut, beam, length=max(1, min(k - 1, _MAX_CUTS)))
+    smooth = smooth_timing(mean, scales)
+    timings = jnp.concatenate([smooth[None], timings.reshape(-1, k, lanes)])
+    lengths = jnp.concatenate([length(smooth)[None], lengths.reshape(-1, lanes)])
+    return _shortest(timings, lengths, guess_count(k))

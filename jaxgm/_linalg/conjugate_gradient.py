@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxgm._linalg.dense import dot
 
-
 Operator = Callable[[Array], Array]
 
 
@@ -25,7 +24,7 @@ class Iterate(NamedTuple):
     stride: Array  # direction·M direction
     active: Array  # At the end: the lanes that ran out of iterations.
     truncated: Array  # The lanes that met the boundary or negative curvature.
-    count: Array
+    iteration: Array
 
 
 def conjugate_gradient(
@@ -67,9 +66,9 @@ def conjugate_gradient(
             stride=size + keep * keep * old.stride,
             active=active,
             truncated=old.truncated | leaves,
-            count=old.count + 1,
+            iteration=old.iteration + 1,
         )
 
     x, count = jnp.zeros_like(rhs), jnp.int32(0)
     start = Iterate(x, rhs, direction, size, size, zero, zero, size, size > goal, zero > 0, count)
-    return lax.while_loop(lambda s: s.active.any() & (s.count < max_steps), step, start)
+    return lax.while_loop(lambda s: s.active.any() & (s.iteration < max_steps), step, start)

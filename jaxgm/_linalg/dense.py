@@ -107,7 +107,7 @@ def select(lanes: Array, a: Array, b: Array) -> Array:
 
 
 def library_matmul(a: Array, b: Array) -> Array:
-    """The product as one operation: for large matrices, and for code that reverse mode transposes."""
+    """The product as one operation: for large matrices, and where reverse mode transposes it."""
     return per_matrix(partial(jnp.matmul, precision=lax.Precision.HIGHEST), a, b)
 
 
@@ -141,6 +141,10 @@ def solve_lower(factor: Array, rhs: Array) -> Array:
     return jnp.stack(rows)
 
 
+def invert_lower(factor: Array) -> Array:
+    return solve_lower(factor, jnp.broadcast_to(identity(factor), factor.shape))
+
+
 def solve_transposed(factor: Array, rhs: Array) -> Array:
     """factor⁻ᵀ rhs, for a lower-triangular `factor`."""
     return solve_lower(transpose(factor)[::-1, ::-1], rhs[::-1])[::-1]
@@ -164,6 +168,7 @@ def cholesky(a: Array) -> Array:
     return _from_columns(columns)
 
 
+@jax.custom_jvp
 def gram_factor(a: Array) -> Array:
     """The Cholesky factor of a aᵀ, by orthogonalising the rows of `a`.
 
@@ -180,6 +185,16 @@ def gram_factor(a: Array) -> Array:
         columns.append(jnp.concatenate([length, below]))
         a = a[1:] - outer(below, direction)
     return _from_columns(columns)
+
+
+@gram_factor.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's rule for QR would multiply at the GPU's default, reduced precision.
+    factor = gram_factor(*primals)
+    inverse = invert_lower(factor)
+    rows = transpose(solve_lower(factor, *primals))
+    change = symmetric_part(library_matmul(inverse, library_matmul(*tangents, rows)))
+    return factor, library_matmul(factor, lower(change) * (2 - identity(factor)))
 
 
 def log_determinant(factor: Array) -> Array:

@@ -1,10 +1,11 @@
 """Elementwise helpers that keep derivatives right at zeros and failures."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
-def epsilon(x: Array) -> float:
+def epsilon(x: Array | np.ndarray) -> float:
     """The spacing of floats at 1 in the dtype of `x`."""
     return float(jnp.finfo(x.dtype).eps)
 

@@ -108,7 +108,7 @@ def _eigen_map(f: Elementwise, a: Array, values: Array, vectors: Array) -> Array
 
 @_eigen_map.defjvp
 def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    a, values, vectors = primals[0], *lax.stop_gradient(primals[1:])
+    a, (values, vectors) = primals[0], lax.stop_gradient(primals[1:])
     change = _differential(f, a, values, jnp.ones_like(values), vectors, tangents[0])
     return _eigen_map(f, *primals), change
 

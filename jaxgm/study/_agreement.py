@@ -18,7 +18,7 @@ class Comparison(NamedTuple):
         discordant: of all the ways to choose two distances, the share that the two lists put in
             opposite orders. A tie in either list is not out of order.
         ratio_quantiles: approximate / exact by quantile, from 0 to 1, where exact is not zero.
-        count: the distances compared.
+        compared: the distances compared.
         failed: the distances left out, because either value is not finite.
     """
 
@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
     spearman: float
     discordant: float
     ratio_quantiles: dict[float, float]
-    count: int  # type: ignore[assignment]
+    compared: int
     failed: int
 
 
@@ -71,7 +71,7 @@ def compare(approximate: ArrayLike, exact: ArrayLike) -> Comparison:
 
 
 def recall(approximate: ArrayLike, exact: ArrayLike, k: int = 10) -> float:
-    """The share of each row's `k` nearest by `approximate` that are among its `k` nearest by `exact`.
+    """The share of each row's `k` nearest by `approximate` that are also so by `exact`.
 
     Both are [queries, candidates] tables. An entry that is not finite in either is no candidate, so
     put NaN on the diagonal to leave a query itself out. A candidate that ties with the k-th nearest
@@ -97,7 +97,10 @@ def recall(approximate: ArrayLike, exact: ArrayLike, k: int = 10) -> float:
 def worst_inversion(
     approximate: np.ndarray, exact: np.ndarray, margin: float
 ) -> tuple[int, int, float] | None:
-    """(i, j, m) for the largest m > `margin` with exact[j] ≥ eᵐ exact[i] yet approximate[i] ≥ eᵐ approximate[j]."""
+    """(i, j, m) for the largest m ≥ `margin`, if there is one, at which the lists disagree.
+
+    That is, exact[j] ≥ eᵐ exact[i], and yet approximate[i] ≥ eᵐ approximate[j].
+    """
     index = np.flatnonzero((approximate > 0) & (exact > 0) & np.isfinite(approximate + exact))
     index = index[np.argsort(exact[index])]
     log_exact, log_approximate = np.log(exact[index]), np.log(approximate[index])

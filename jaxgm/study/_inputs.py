@@ -13,9 +13,8 @@ _QUANTISATION_VARIANCE = 1 / 12
 def simulate(n: int, k: int, *, seed: int = 0) -> Gaussian:
     """`n` Gaussians in `k` dimensions from Dodson's simulation.
 
-    Means are uniform on [5, 10]. Σ = L Lᵀ, where the lower-triangular L is uniform on [5, 10] on its
-    diagonal and on [-6, 6] below. The paper gives these ranges for Σ itself, which is then almost
-    never positive definite.
+    Means are uniform on [5, 10]. Σ = L Lᵀ, where the lower-triangular L is uniform on [5, 10] on
+    its diagonal and on [-6, 6] below. The paper's own recipe is almost never positive definite.
     """
     rng = np.random.default_rng([seed, k])
     means, diagonals = rng.uniform(5, 10, (2, n, k))

@@ -43,7 +43,8 @@ def table(summary: Summary) -> str:
     check = summary["cross_check"]
     lines = [
         f"{summary['name']}: {summary['gaussians']:,} Gaussians of dimension "
-        f"{summary['dimension']}, {summary['pairs']:,} pairs, {summary['failed_solves']:,} failed solves"
+        f"{summary['dimension']}, {summary['pairs']:,} pairs, "
+        f"{summary['failed_solves']:,} failed solves"
     ]
     if summary["available"] > summary["gaussians"]:
         lines.append(f"  A random sample of the {summary['available']:,}; --count takes more.")
@@ -59,7 +60,8 @@ def table(summary: Summary) -> str:
     ]
     lines.append(
         f"  Cross-check: {check['solver']} agrees on {check['agreed']} of {check['pairs']} sampled "
-        f"pairs (largest difference {_number(check['largest_difference'], '.0e')}; {check['failed']} unsolved)."
+        f"pairs (largest difference {_number(check['largest_difference'], '.0e')}; "
+        f"{check['failed']} unsolved)."
     )
     return "\n".join(lines)
 
@@ -95,7 +97,10 @@ def _listed(values: list[Any]) -> str:
 def _span(summaries: list[Summary], measure: str, statistic: str) -> str | None:
     values = [s["measures"][measure][statistic] for s in summaries]
     values = [v for v in values if not math.isnan(v)]
-    return " to ".join(dict.fromkeys(f"{f(values):.1%}" for f in (min, max))) if values else None
+    style = ".2%" if 0 < min(values, default=0) < 1e-3 else ".1%"
+    return (
+        " to ".join(dict.fromkeys(format(f(values), style) for f in (min, max))) if values else None
+    )
 
 
 def _performance(summaries: list[Summary], measure: str) -> str:
@@ -108,16 +113,18 @@ def _performance(summaries: list[Summary], measure: str) -> str:
 def verdict(summaries: list[Summary]) -> str:
     """Whether D ranks these Gaussians as the exact distance does, in plain words."""
     failed, pairs = (sum(s[key] for s in summaries) for key in ("failed_solves", "pairs"))
-    judged = [s for s in summaries if all(m["count"] > 1 for m in s["measures"].values())]
+    judged = [s for s in summaries if all(m["compared"] > 1 for m in s["measures"].values())]
     if not judged:
         words = "Undecided: too few distances could be computed."
     elif any(s["counterexample"] for s in judged):
-        words = f"No: D does not rank these Gaussians as the exact distance does. It {_performance(judged, 'dodson')}."
+        words = "No: D does not rank these Gaussians as the exact distance does."
+        words += f" It {_performance(judged, 'dodson')}."
         best = min(TITLES, key=lambda name: sum(s["measures"][name]["discordant"] for s in judged))
         if best != "dodson":
-            words += f" The best approximation here is {TITLES[best]}, which {_performance(judged, best)}."
+            words += f" The best approximation here is {TITLES[best]},"
+            words += f" which {_performance(judged, best)}."
     else:
-        words = "Yes: on these Gaussians D ranks every pair as the exact distance does, to within rounding."
+        words = "Yes: D ranks these Gaussians as the exact distance does, to within rounding."
     if failed:
         words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
     checks = [s["cross_check"] for s in summaries]

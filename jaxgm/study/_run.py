@@ -55,7 +55,7 @@ def _evaluate(
     block: int,
     done: Callable[[int], None],
 ) -> np.ndarray:
-    """In blocks of one size, the last padded, so that every set of a dimension shares compiled code."""
+    """In blocks of one size, the last padded, so that sets of a dimension share compiled code."""
     mean, chol = np.asarray(gaussians.mean), np.asarray(gaussians.chol)
     values = []
     for begin in range(0, len(pairs), block):
@@ -102,7 +102,7 @@ def _by_separation(distances: dict[str, np.ndarray], n: int) -> list[dict[str, A
 
 
 def _counterexample(gaussians: Gaussian, distances: dict[str, np.ndarray]) -> dict[str, Any] | None:
-    """The two pairs that D misorders most, beyond rounding. They share a Gaussian if any such do."""
+    """The two pairs that D misorders most, beyond rounding. If it can, they share a Gaussian."""
     n, margin = len(gaussians), error_limit(gaussians.mean)
     approximate, exact = _table(distances["dodson"], n), _table(distances["exact"], n)
     pairs = None

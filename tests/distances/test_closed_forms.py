@@ -1,0 +1,63 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxgm as gm
+from experiments import families, reference
+from tests.helpers import S, centred, close, pair, standard
+
+
+@pytest.mark.parametrize(("k", "n"), [(1, 4), (3, 12), (13, 2)])
+def test_against_mpmath(k, n):
+    rng = np.random.default_rng(k)
+    arrays = families.nearby(rng, n, k, np.geomspace(0.1, 6, n), np.geomspace(1, 1e3, n))
+    expected = [reference.closed_forms(*one) for one in zip(*arrays, strict=True)]
+    for name in expected[0]:
+        close(getattr(gm, name)(*pair(arrays)), [e[name] for e in expected], 1e-10)
+
+
+def test_close_gaussians_lose_nothing_to_cancellation():
+    arrays = families.nearby(np.random.default_rng(0), 12, 3, 1e-9, 10.0)
+    expected = [reference.closed_forms(*one) for one in zip(*arrays, strict=True)]
+    for name in expected[0]:
+        close(
+            getattr(gm, name)(*pair(arrays)),
+            [e[name] for e in expected],
+            1e-4,
+            1e-14 * ("distance" in name),
+        )
+
+
+def test_wasserstein():
+    close(gm.wasserstein(centred(S), centred((1 + 1e-9) ** 2 * S)), 2e-9, 1e-6)
+    close(gm.wasserstein(centred(S), centred(np.diag([1.0, 4]))), 0.878192, 1e-6)
+
+
+def test_float32_does_not_underflow_in_64_dimensions():
+    unit = np.eye(64, dtype=np.float32)
+    close(gm.kl(centred(0.01 * unit), centred(0.02 * unit)), 6.180710, 1e-5)
+
+
+def test_mean_norm():
+    p = gm.Gaussian([1, 2], S)
+    close(gm.mean_norm(p), np.sqrt([1, 2] @ np.linalg.solve(S, [1, 2])))
+    assert (jax.grad(lambda m: gm.mean_norm(gm.Gaussian(m, S)))(np.zeros(2)) == 0).all()
+
+
+def test_gradient_at_repeated_eigenvalues():
+    gradient = jax.grad(lambda b: gm.covariance_distance(standard(2), gm.Gaussian([0, 0], b), True))
+    close(gradient(2 * np.eye(2)), np.log(2) / 2 * np.eye(2), atol=1e-16)
+
+
+@pytest.mark.parametrize("k", [3, 13])
+def test_a_spectrum_too_wide_for_the_precision_is_right_or_nan(k):
+    rng, mp = np.random.default_rng(0), reference.mp
+    spread = np.linspace(0, 12, 12)[:, None, None]
+    rows = families.rotations(rng, 12, k) * 10 ** (spread * np.linspace(-1, 1, k))
+    chol = np.linalg.qr(rows.mT)[1].mT[:, ::-1, ::-1].mT
+    d = gm.covariance_distance(standard(k), gm.Gaussian.from_cholesky(np.zeros(k), chol))
+    spectra = [mp.svd_r(mp.matrix(c.tolist()), compute_uv=False) for c in chol]
+    exact = np.array([float(mp.sqrt(2 * mp.fsum(mp.log(x) ** 2 for x in s))) for s in spectra])
+    known = np.isfinite(d)
+    assert known[:4].all()
+    close(d[known], exact[known], 3e-6, 1e-14)

@@ -1,0 +1,155 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxgm as gm
+from experiments import families, reference, search_for_shorter, within_bounds
+from tests.helpers import CASES, close, pair, wishart
+
+N = 600
+pytestmark = pytest.mark.xdist_group("shortest")
+
+
+def padded(*arrays):
+    """Repeated to the batch size that most of these tests share."""
+    return [np.resize(a, (N, *np.shape(a)[1:])) for a in arrays]
+
+
+@pytest.mark.parametrize("k", sorted({len(case["mean_a"]) for case in CASES}))
+def test_reference_cases(k):
+    def column(name):
+        values = np.array([case[name] for case in CASES if len(case["mean_a"]) == k])
+        return padded(values)[0] if k <= 3 else values
+
+    p, q = pair([column(name) for name in ("mean_a", "cov_a", "mean_b", "cov_b")])
+    tolerance, solution = column("tolerance"), gm.solve(p, q)
+    for d in gm.fisher_rao(p, q), gm.fisher_rao(q, p), solution.distance, gm.solve(q, p).distance:
+        assert (abs(d - column("distance")) <= tolerance).all()
+    assert solution.converged.all()
+    error = gm.log(p, q) - gm.Tangent(column("velocity_mean"), column("velocity_cov"))
+    assert (gm.norm(p, error) <= tolerance).all()
+
+
+def test_against_mpmath():
+    arrays = families.nearby(np.random.default_rng(0), 6, 3, np.geomspace(0.01, 6, 6), 100.0)
+    expected = [reference.fisher_rao(*one) for one in zip(*arrays, strict=True)]
+    close(gm.fisher_rao(*pair(padded(*arrays)))[:6], expected, 1e-11)
+
+
+def test_convention():
+    close(gm.fisher_rao(*pair(padded([[0]], [[[1]]], [[0]], [[[4]]]))), 0.9802581435, 1e-10)
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 8, 9, 12, 13, 32, 33, 64])
+def test_a_pair_embedded_in_any_dimension(k):
+    """Extra variables that are the same in both change nothing, on either side of every method."""
+    arrays = [
+        np.zeros((2, k)),
+        np.tile(np.eye(k), (2, 1, 1)),
+        np.zeros((2, k)),
+        np.tile(np.eye(k), (2, 1, 1)),
+    ]
+    arrays[2][0, 0] = 1000
+    case = next(c for c in CASES if "longer_geodesic" in c) if k > 1 else CASES[3]
+    m = len(case["mean_b"])
+    arrays[2][1, :m], arrays[3][1, :m, :m] = case["mean_b"], case["cov_b"]
+    rotation = families.rotations(np.random.default_rng(k), 1, k)[0]
+    arrays = [a @ rotation.T if a.ndim == 2 else rotation @ a @ rotation.T for a in arrays]
+    d = gm.fisher_rao(*pair(padded(*arrays) if k <= 3 else arrays))
+    close(d[:2], [18.55782992, case["distance"]], 1e-9)
+
+
+@pytest.mark.parametrize(("k", "n"), [(1, N), (2, N), (3, N), (16, 60)])
+def test_between_the_bounds_across_the_range(k, n):
+    d, excess = within_bounds.violations(families.across_the_range(np.random.default_rng(k), n, k))
+    assert d.min() < 1e-7
+    assert d.max() > 22
+    assert (excess < 1e-8).all()
+
+
+def test_no_twist_on_a_dense_grid_is_shorter():
+    mean, scales = search_for_shorter.decode(
+        search_for_shorter.fresh(np.random.default_rng(0), N, 2)
+    )
+    d = gm.fisher_rao(*pair(padded([[0, 0]], [np.eye(2)], mean, scales[:, None] ** 2 * np.eye(2))))
+    scanned = search_for_shorter.lengths(search_for_shorter.scan(mean, scales))
+    in_range = scanned < 30
+    assert in_range.sum() > N / 2
+    assert (d <= scanned * (1 + 1e-8))[in_range].all()
+    close(d[in_range], scanned[in_range], 1e-3)
+
+
+def test_special_cases_have_their_closed_forms():
+    p, q = wishart(0, N, 3), wishart(1, N, 3)
+    same_cov, same_mean = gm.Gaussian(q.mean, p.cov), gm.Gaussian(p.mean, q.cov)
+    exact = np.sqrt(2) * np.arccosh(1 + gm.mean_distance(p, same_cov) ** 2 / 4)
+    for d in gm.fisher_rao(p, same_cov), *gm.bounds(p, same_cov):
+        close(d, exact, 1e-10)
+    close(gm.fisher_rao(p, same_mean), gm.covariance_distance(p, q))
+
+
+def test_a_far_pair_does_not_change_its_neighbours():
+    arrays = [a for seed in (0, 1) for a in families.wishart(np.random.default_rng(seed), N, 2)]
+    alone = gm.fisher_rao(*pair(arrays))
+    case = next(c for c in CASES if "longer_geodesic" in c)
+    for array, name in zip(arrays, ("mean_a", "cov_a", "mean_b", "cov_b"), strict=True):
+        array[::100] = case[name]
+    mixed, far = gm.fisher_rao(*pair(arrays)), np.arange(N) % 100 == 0
+    close(mixed[far], case["distance"], 1e-9)
+    assert (mixed[~far] == alone[~far]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_past_the_range_it_is_right_or_nan_with_a_reason(dtype):
+    direction = np.random.default_rng(0).standard_normal((N, 3))
+    mean = (np.geomspace(1, 1e30, N)[:, None] * direction).astype(dtype)
+    unit = np.tile(np.eye(3, dtype=dtype), (N, 1, 1))
+    solution = gm.solve(gm.Gaussian(0 * mean, unit), gm.Gaussian(mean, unit))
+    exact = np.sqrt(8) * np.arcsinh(np.linalg.norm(mean.astype(float), axis=1) / np.sqrt(8))
+    ok = np.asarray(solution.converged)
+    assert ok[exact < (30 if dtype == np.float64 else 18)].all()
+    close(solution.distance[ok], exact[ok], 3e-6 if dtype == np.float64 else 2e-3)
+    assert not ok.all()
+    assert np.isnan(solution.distance[~ok]).all()
+    assert np.isnan(solution.tangent.mean[~ok]).all()
+    assert (solution.status[~ok] == gm.Status.OUT_OF_RANGE).all()
+    assert "float64" in gm.Status.OUT_OF_RANGE.message
+
+
+def test_invalid_input_has_its_status():
+    p = wishart(0, N, 3)
+    q = jax.jit(gm.Gaussian)(p.mean, p.cov.at[7].multiply(-1))
+    assert gm.solve(p, q).status.tolist() == [gm.Status.INVALID_INPUT * (i == 7) for i in range(N)]
+
+
+@pytest.mark.parametrize("k", [2, 3, 5])
+def test_float32_on_the_benchmarks_inputs(k):
+    for shift in 0, 4096:
+        rng = np.random.default_rng(k)
+        arrays = [*families.wishart(rng, N, k), *families.wishart(rng, N, k)]
+        arrays = [(a + shift * (a.ndim == 2)).astype(np.float32) for a in arrays]
+        expected = np.asarray(gm.fisher_rao(*pair([a.astype(float) for a in arrays])))
+        with jax.enable_x64(False):
+            close(gm.fisher_rao(*pair(arrays)), expected, 1e-4)
+
+
+def test_exp_undoes_log():
+    p, q = wishart(0, N, 3), wishart(1, N, 3)
+    close(gm.exp(p, gm.log(p, q)), q, 1e-9, 1e-10)
+
+
+def test_the_geodesic_is_the_shortest_and_has_constant_speed():
+    cases = [
+        c
+        for c in CASES
+        if len(c["mean_a"]) == 2 and c["family"] in ("several_geodesics", "far", "ordinary")
+    ]
+    p, q = pair(
+        padded(*([c[name] for c in cases] for name in ("mean_a", "cov_a", "mean_b", "cov_b")))
+    )
+    d, t = padded([c["distance"] for c in cases])[0], np.linspace(0, 1, N)
+    along = gm.geodesic(p, q, t)
+    close(gm.fisher_rao(p, along), t * d, 1e-7, 1e-12)
+    close(gm.fisher_rao(along, q), (1 - t) * d, 1e-7, 1e-12)
+    with pytest.raises(ValueError, match="`t`"):
+        gm.geodesic(p, q, np.nan)

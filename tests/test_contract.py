@@ -1,0 +1,221 @@
+"""What every distance between two Gaussians promises. A new one joins by being listed in TABLE."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export
+
+import jaxgm as gm
+from tests.helpers import awkward_points, close, slope, two_gaussians, wishart
+
+
+class Entry(NamedTuple):
+    f: Callable
+    symmetric: bool = True
+    affine: bool = True  # Unchanged by any invertible affine map; otherwise only by rigid motions.
+    triangle: bool = False
+    squared: bool = True  # Takes `squared`.
+    vanishes: bool = True  # Zero at p = q.
+    fisher: float | None = None  # Its square is this multiple of the Fisher metric near p = q.
+    units: int = 0  # The power of the data's scale that it carries.
+
+
+def lower_bound(p, q, squared=False):
+    return gm.bounds(p, q, squared)[0]
+
+
+def upper_bound(p, q, squared=False):
+    return gm.bounds(p, q, squared)[1]
+
+
+TABLE = [
+    Entry(gm.fisher_rao, triangle=True, fisher=1),
+    Entry(gm.dodson),
+    Entry(gm.mean_distance),
+    Entry(gm.covariance_distance, triangle=True),
+    Entry(gm.chord, fisher=1),
+    Entry(gm.calvo_oller, triangle=True, fisher=1),
+    Entry(lower_bound, fisher=1),
+    Entry(upper_bound, fisher=1),
+    Entry(gm.kl, symmetric=False, squared=False, fisher=1 / 2),
+    Entry(gm.jeffreys, squared=False, fisher=1),
+    Entry(gm.bhattacharyya, squared=False, fisher=1 / 8),
+    Entry(gm.hellinger, triangle=True, fisher=1 / 8),
+    Entry(gm.wasserstein, affine=False, triangle=True, units=1),
+    Entry(gm.log_overlap, affine=False, squared=False, vanishes=False),
+]
+K, N = 2, 600  # More than one chunk.
+P, Q = wishart(0, N, K), wishart(1, N, K)
+
+each = pytest.mark.parametrize(
+    "entry",
+    [pytest.param(e, id=e.f.__name__, marks=pytest.mark.xdist_group(e.f.__name__)) for e in TABLE],
+)
+
+
+def test_every_public_distance_is_listed():
+    def takes_two_gaussians(f):
+        hints = getattr(f, "__annotations__", {})
+        return hints.get("q") is gm.Gaussian and hints.get("return") is jax.Array
+
+    public = {f for f in map(partial(getattr, gm), gm.__all__) if takes_two_gaussians(f)}
+    assert public == {entry.f for entry in TABLE} - {lower_bound, upper_bound}
+
+
+def moved(p, matrix, shift):
+    return gm.Gaussian(np.asarray(p.mean) @ matrix.T + shift, matrix @ np.asarray(p.cov) @ matrix.T)
+
+
+@each
+def test_geometry(entry):
+    f, d = entry.f, entry.f(P, Q)
+    assert d.shape == (N,)
+    assert d.dtype == np.float64
+    assert np.allclose(f(Q, P), d, rtol=1e-10, atol=0) == entry.symmetric
+    matrix = (
+        np.array([[3.0, 1.0], [-0.5, 0.2]]) if entry.affine else np.array([[0.6, 0.8], [-0.8, 0.6]])
+    )
+    close(f(moved(P, matrix, 7.0), moved(Q, matrix, 7.0)), d, 1e-9)
+    if entry.vanishes:
+        assert (d > 0).all()
+        assert (f(P, P) == 0).all()
+        for scale in 1e-30, 1e30:
+            scaled = (moved(x, scale * np.eye(K), 0.0) for x in (P, Q))
+            close(f(*scaled), d * scale**entry.units, 1e-10)
+    if entry.triangle:
+        # Through the midpoint the inequality is tight for fisher_rao, and nearly so for the rest.
+        for via in wishart(2, N, K), gm.geodesic(P, Q, 0.5):
+            assert (d <= (f(P, via) + f(via, Q)) * (1 + 1e-12)).all()
+
+
+@each
+def test_broadcasting_jit_and_vmap_agree(entry):
+    f, d = entry.f, np.asarray(entry.f(P, Q))
+    table = np.asarray(f(P[:30, None], Q[:20]))
+    close(np.diag(table), d[:20])
+    close(table[7, 3], f(P[7], Q[3]))
+    nested = jax.jit(jax.vmap(jax.vmap(f, (None, 0)), (0, None)))
+    close(nested(P[:30], Q[:20]), table)
+    assert jax.eval_shape(f, P[:0, None], Q[:K]).shape == (0, K)
+    assert f(P[:0], Q[0]).shape == (0,)
+
+
+@each
+def test_float32_with_x64_off(entry):
+    expected = np.asarray(entry.f(P, Q))
+    with jax.enable_x64(False):
+        d = entry.f(wishart(0, N, K, np.float32), wishart(1, N, K, np.float32))
+    assert d.dtype == np.float32
+    close(d, expected, 1e-4)
+    narrow = wishart(0, N, K, np.float32)
+    assert jax.eval_shape(entry.f, narrow, narrow).dtype == np.float32
+    assert jax.eval_shape(entry.f, narrow, Q).dtype == np.float64
+
+
+@each
+def test_wrong_arguments_raise(entry):
+    with pytest.raises(ValueError, match="Dimensions differ"):
+        entry.f(P, wishart(0, N, K + 1))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        entry.f(P, Q[:30])
+    with pytest.raises(TypeError, match=r"`q` must be a gm\.Gaussian"):
+        entry.f(P, (Q.mean, Q.cov))
+
+
+@each
+def test_gradients_in_a_batch_with_bad_and_equal_items(entry):
+    def f(mean, cov, q):
+        return entry.f(gm.Gaussian(mean, cov), q)
+
+    mean, cov = np.array(P.mean), np.array(P.cov)
+    cov[7], cov[8], cov[9, 0, 0], mean[10, 1] = [[1, 2], [2, 1]], [[2, 1], [0, 2]], np.nan, np.inf
+    mean[11], cov[11] = 0, np.eye(K)
+    q = gm.Gaussian.from_cholesky(Q.mean.at[11].set(0), Q.chol.at[11].set(np.eye(K)))
+    value, gradients = jax.jit(jax.vmap(jax.value_and_grad(f, (0, 1, 2))))(mean, cov, q)
+
+    bad = np.isin(np.arange(N), [7, 8, 9, 10])
+    assert np.isnan(gradients[1][bad]).any((1, 2)).all()
+    for leaf in value, *jax.tree.leaves(gradients):
+        assert np.isfinite(leaf[~bad]).all()
+        if entry.vanishes:
+            assert (leaf[11] == 0).all()
+    assert np.isnan(value[bad]).all()
+    close(value[12:], entry.f(P, Q)[12:])
+
+    direction = np.random.default_rng(0).standard_normal((N, K))
+    expected = slope(lambda m: entry.f(gm.Gaussian(m, P.cov), Q), P.mean, direction, 1e-6)
+    close((gradients[0] * direction).sum(1)[12:], expected[12:], 1e-5, 1e-7)
+
+
+@cache
+def derivatives(entry):
+    f = partial(entry.f, squared=True) if entry.squared else entry.f
+
+    def value(x):
+        return f(*two_gaussians(x, K))
+
+    def all_orders(x, u):
+        (v, gradient), (forward, hessian) = jax.jvp(jax.value_and_grad(value), (x,), (u,))
+        return v, gradient, forward, hessian
+
+    return jax.jit(all_orders)
+
+
+@each
+def test_derivatives_to_second_order(entry):
+    run, rng = derivatives(entry), np.random.default_rng(0)
+    for name, x in awkward_points(K).items():
+        u = rng.standard_normal(x.shape)
+        value, gradient, forward, hessian = run(x, u)
+        plain = entry.f(*two_gaussians(x, K))
+        close(value, plain**2 if entry.squared else plain)
+        close(gradient @ u, forward, 1e-10, 1e-13)
+        assert np.isfinite(hessian).all()
+        # Sums, minima and maxima of distances have corners where a term vanishes or two cross.
+        cornered = entry.f in (gm.dodson, gm.mean_distance, lower_bound, upper_bound)
+        if cornered and name not in ("ordinary", "repeated eigenvalues", "nearly repeated"):
+            continue
+        if entry.f in (lower_bound, upper_bound) and name != "ordinary":
+            continue
+        close(forward, slope(lambda x, u=u: run(x, u)[0], x, u), 1e-8, 1e-10)
+        close(hessian, slope(lambda x, u=u: run(x, u)[1], x, u), 1e-7, 1e-8)
+
+
+@each
+def test_hessian_at_equal_arguments(entry):
+    x = awkward_points(K)["equal"]
+    p, _ = two_gaussians(x, K)
+    precision = np.linalg.inv(p.cov)
+    for u in np.random.default_rng(1).standard_normal((3, len(x))):
+        change = u[: len(u) // 2] - u[len(u) // 2 :]
+        mean, cov = change[:K], change[K:].reshape(K, K)
+        relative = precision @ (cov + cov.T) / 2
+        of_mean, of_cov = mean @ precision @ mean, np.trace(relative @ relative) / 2
+        expected = {gm.mean_distance: of_mean, gm.covariance_distance: of_cov}.get(entry.f)
+        if entry.fisher:
+            expected = entry.fisher * (of_mean + of_cov)
+        curvature = derivatives(entry)(x, u)[3] @ u
+        assert np.isfinite(curvature)
+        if expected is not None:
+            close(curvature, 2 * expected, 1e-9)
+
+
+@pytest.mark.parametrize("k", [3, 16])
+def test_lowers_for_cuda_at_full_precision(k):
+    def everything(p, q):
+        return sum(entry.f(p, q).sum() for entry in TABLE)
+
+    shapes = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((8, k), "f"), jnp.eye(k, dtype="f")))
+    text = export.export(jax.jit(jax.grad(everything)), platforms=["cuda"])(
+        shapes, shapes
+    ).mlir_module()
+    products = [
+        line for line in text.splitlines() if "dot_general" in line and "stablehlo." in line
+    ]
+    assert products
+    assert all("HIGHEST" in line for line in products)

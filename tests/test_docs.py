@@ -1,0 +1,44 @@
+"""The examples in the README, the docs and the notebooks run, and the API page lists every name."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import jaxgm as gm
+
+ROOT = Path(__file__).parent.parent
+
+
+def code(path):
+    text = path.read_text(encoding="utf-8")
+    if path.suffix == ".md":
+        return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    return [
+        "".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"
+    ]
+
+
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("notebooks/*.ipynb")),
+]
+
+
+@pytest.mark.parametrize("path", [path for path in PAGES if code(path)], ids=lambda path: path.name)
+def test_examples_print_what_their_comments_say(path, capsys):
+    names = {}
+    for block in code(path):
+        exec(block, names)
+        printed = capsys.readouterr().out
+        for promised in re.findall(r"print\(.*\)  # (.*)", block):
+            assert promised.removesuffix("...") in printed
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert {name for name in vars(gm) if not name.startswith("_")} == set(gm.__all__)
+    for name in *gm.__all__, *(f"study.{name}" for name in gm.study.__all__):
+        assert re.search(rf"`{name}\b", page), name

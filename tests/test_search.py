@@ -1,0 +1,60 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgm as gm
+from tests.helpers import close, wishart
+
+
+def test_an_asymmetric_metric_is_not_mirrored():
+    xs = gm.Gaussian([[0], [0]], [[[1]], [[4]]])
+    close(gm.pairwise(gm.kl, xs), [[0, 0.318147], [0.806853, 0]], 2e-6)
+
+
+@pytest.mark.parametrize(("n", "m"), [(301, 407), (1, 70_001), (70_001, 2), (0, 3)])
+def test_tiles_cover_the_table(n, m):
+    def metric(p, q):  # Written for one pair: it does not broadcast.
+        return p.mean[0] - 2 * jnp.trace(q.cov)
+
+    xs, ys = wishart(0, n, 2), wishart(1, m, 2)
+    close(
+        gm.pairwise(metric, xs, ys),
+        xs.mean[:, :1] - 2 * np.trace(ys.cov, 0, 1, 2)[None],
+        atol=1e-14,
+    )
+
+
+def test_value_and_gradient_across_tiles():
+    xs, ys = wishart(0, 301, 2), wishart(1, 407, 2)
+    weights = np.random.default_rng(0).standard_normal((301, 407))
+
+    def weighted(table):
+        return jax.value_and_grad(lambda xs, ys: (weights * table(xs, ys)).sum(), (0, 1))(xs, ys)
+
+    expected = weighted(lambda xs, ys: gm.fisher_rao(xs[:, None], ys))
+    close(weighted(lambda xs, ys: gm.pairwise(gm.fisher_rao, xs, ys)), expected, 1e-9)
+
+
+def test_workspace_is_bounded():
+    n, k = 10_000, 16
+    xs = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((n, k)), jnp.eye(k)))
+
+    def workspace(f):
+        return jax.jit(f).lower(xs).compile().memory_analysis().temp_size_in_bytes
+
+    assert workspace(lambda xs: gm.pairwise(gm.fisher_rao, xs)) < 1e8
+    # A gradient holds the table's cotangent.
+    assert workspace(jax.grad(lambda xs: gm.pairwise(gm.fisher_rao, xs).sum())) < 8 * n * n + 2e8
+
+
+def test_bad_arguments():
+    xs = wishart(0, 3, 2)
+    with pytest.raises(ValueError, match="one batch axis"):
+        gm.pairwise(gm.kl, xs[0])
+    with pytest.raises(TypeError, match="batch of Gaussians"):
+        gm.pairwise(gm.kl, xs, list(xs))
+    with pytest.raises(TypeError, match="must be a function"):
+        gm.pairwise("kl", xs)
+    with pytest.raises(ValueError, match="one number"):
+        gm.pairwise(gm.bounds, xs)
