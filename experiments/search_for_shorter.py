@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgm as gm
-from jaxgm._geodesics.newton import descend
+from jaxgm._geodesics import newton
 from jaxgm._geodesics.starts import ranked_guesses, smooth_timing, timed_lift
 from jaxgm._linalg.batching import two_pass
 
@@ -35,15 +35,17 @@ def lengths(lifted):
     return np.sqrt(2 * (np.arccosh(kappa) ** 2).sum(-1))
 
 
-def _descent(finish, _, mean, scales, lifted):
-    end = descend(mean, scales, lifted, jnp.isfinite(lifted[0, 0]), 1e-12, jnp.bool_(finish))
+def _descent(share_left, _, mean, scales, lifted):
+    end = jax.lax.while_loop(
+        lambda now: now.active.mean() > share_left,
+        partial(newton.step, mean, scales, 1e-12),
+        newton.begin(lifted, jnp.isfinite(lifted[0, 0])),
+    )
     return jnp.sqrt(end.value), None
 
 
 # A rival need not finish: wherever it stops, it is a curve from p to q.
-descent, hurried_descent = (
-    jax.jit(two_pass(partial(_descent, f), (1, 1, 2))) for f in (True, False)
-)
+descent, hurried_descent = (jax.jit(two_pass(partial(_descent, s), (1, 1, 2))) for s in (0, 1 / 8))
 
 
 @jax.jit

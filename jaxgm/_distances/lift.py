@@ -26,8 +26,8 @@ _SERIES_RADIUS = 1 / 64
 
 def lift(mean: Array, chol: Array, twist: Array | float = 0.0) -> Array:
     """K, on lanes."""
-    shear = dense.identity(chol) + dense.outer(mean, mean) / 2 + twist
-    return (dense.transpose(dense.solve_lower(chol, shear)) + chol) / 2
+    shear = dense.identity(chol) + dense.outer(mean, mean) / 2 - twist
+    return (dense.transpose(dense.solve_lower(chol, dense.transpose(shear))) + chol) / 2
 
 
 def length_slope(kappa: Array) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._distances.pair import Pair
-from jaxgm._geodesics.newton import descend
+from jaxgm._geodesics import newton
 from jaxgm._geodesics.solution import Status
 from jaxgm._geodesics.starts import (
     diagonal_frame,
@@ -29,6 +29,8 @@ from jaxgm._linalg.spectral import is_accurate
 _RIVALS_DISTANCE, _RIVALS_SCALE_RATIO, _RIVALS_OFFSET = 10.0, 50.0, 40.0
 # A start that leads to the shortest geodesic has been seen only well within this of its length.
 _START_MARGIN = 1.0
+# The first pass gives up once it has taken this many steps and this share of its lanes is left.
+_HURRIED_STEPS, _STRAGGLER_SHARE = 2, 1 / 8
 
 
 class Found(NamedTuple):
@@ -46,7 +48,25 @@ class _Best(NamedTuple):
     lifted: Array
     noise: Array
     residual: Array
-    active: Array  # Its descent did not finish.
+    unfinished: Array
+
+    @classmethod
+    def of(cls, end: newton.Descent) -> "_Best":
+        return cls(end.value, end.lifted, end.noise, end.residual, end.unfinished)
+
+
+class _Search(NamedTuple):
+    best: _Best
+    descent: newton.Descent
+    turn: Array  # The descents that each lane has ended.
+    launch: Array  # The lanes that begin another now.
+    steps: Array
+
+
+def _better(best: _Best, end: newton.Descent, tolerance: float) -> Array:
+    """Within rounding, a descent that finished beats one that did not, and a later one loses."""
+    slack = best.noise + end.noise + tolerance * best.value
+    return end.value < best.value + jnp.where(best.unfinished & ~end.unfinished, slack, -slack)
 
 
 def _best_descent(
@@ -55,7 +75,8 @@ def _best_descent(
     """The shortest descent, the steps taken in all, and the lanes that may have several minima.
 
     An ordinary pair gets one descent, from the smooth guess. The others are left for a `thorough`
-    pass, which descends from their shortest guesses in turn.
+    pass, which descends from their shortest guesses in turn. Each lane goes on to its next guess as
+    soon as it is ready, since their descents differ tenfold in length.
     """
     risky = scales.max(0) > _RIVALS_SCALE_RATIO * scales.min(0)
     risky &= dense.squared_norm(mean) + dense.squared_norm(mean / scales) > _RIVALS_OFFSET**2
@@ -68,27 +89,37 @@ def _best_descent(
         thorough & risky.any(), lambda: ranked_guesses(mean, scales), lambda: unranked
     )
 
-    def wanted(turn: Array, best: _Best) -> Array:
-        promising = lengths[jnp.minimum(turn, count - 1)] < jnp.sqrt(best.value) + _START_MARGIN
-        rival = thorough & risky & promising & (best.value > _RIVALS_DISTANCE**2) & (turn < count)
-        return jnp.where(turn == 0, thorough | ~risky, rival)
+    def advance(search: _Search) -> _Search:
+        best, descent, turn, launch, steps = search
+        timing = jnp.take_along_axis(timings, turn[None, None], 0, mode="clip")[0]
+        fresh = newton.begin(timed_lift(mean, scales, dense.select(risky, timing, smooth)), launch)
+        descent = newton.Descent(*map(partial(dense.select, launch), fresh, descent))
+        running = descent.active
 
-    def try_start(state: tuple[Array, _Best, Array]) -> tuple[Array, _Best, Array]:
-        turn, best, steps = state
-        lifted = timed_lift(mean, scales, dense.select(risky, timings[turn], smooth))
-        end = descend(mean, scales, lifted, wanted(turn, best), tolerance, thorough)
-        new = _Best(end.value, end.lifted, end.noise, end.residual, end.active)
-        # Within rounding, a descent that finished beats one that did not, and a later one loses.
-        slack = best.noise + new.noise + tolerance * best.value
-        slack = jnp.where(best.active & ~new.active, slack, -slack)
-        better = (turn == 0) | (new.value < best.value + slack)
-        return turn + 1, _Best(*map(partial(dense.select, better), new, best)), steps + end.steps
+        def goes_on(now: newton.Descent) -> Array:
+            hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
+            left = now.active.sum() > jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
+            return left & ~(risky & running & ~now.active).any()
 
-    zero = jnp.zeros_like(mean[0])
-    nothing = _Best(zero, jnp.zeros_like(dense.outer(mean, mean)), zero, zero, zero > 0)
-    state = jnp.int32(0), nothing, zero.astype(jnp.int32)
-    _, best, steps = lax.while_loop(lambda s: wanted(*s[:2]).any(), try_start, state)
-    return best, steps, risky
+        descent = lax.while_loop(goes_on, partial(newton.step, mean, scales, tolerance), descent)
+        ended = running & ~(descent.active & thorough)
+        new = _Best.of(descent)
+        wins = ended & ((turn == 0) | _better(best, descent, tolerance))
+        best, turn = _Best(*map(partial(dense.select, wins), new, best)), turn + ended
+        length = jnp.take_along_axis(lengths, turn[None], 0, mode="fill", fill_value=jnp.inf)[0]
+        promising = (length < jnp.sqrt(best.value) + _START_MARGIN) & (
+            best.value > _RIVALS_DISTANCE**2
+        )
+        return _Search(
+            best, descent, turn, ended & risky & promising, steps + ended * descent.steps
+        )
+
+    idle = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(risky))
+    search = _Search(_Best.of(idle), idle, idle.steps, thorough | ~risky, idle.steps)
+    search = lax.while_loop(
+        lambda s: (s.launch | (thorough & s.descent.active)).any(), advance, search
+    )
+    return search.best, search.steps, risky
 
 
 def shortest_lift(pair: Pair, thorough: Array, *, polish: bool) -> tuple[Found, Array]:

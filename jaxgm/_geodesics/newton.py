@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import length_slope, squared_length
 from jaxgm._geodesics.model import quadratic_model
@@ -16,8 +16,6 @@ from jaxgm._linalg.scalars import epsilon
 _GRADED_RATIO = 100
 # Ordinary pairs take 2 to 4 steps, and far ones tens.
 _MAX_STEPS = 1000
-# A hurried descent gives up once it has taken this many steps and this share of its lanes is left.
-_HURRIED_STEPS, _STRAGGLER_SHARE = 2, 1 / 8
 # A step is kept if it gains `_KEEP` of what the model predicted. The trust region shrinks if it
 # gains under `_POOR`, and grows if it gains over `_GOOD`.
 _KEEP, _POOR, _GOOD = 1e-3, 0.25, 0.7
@@ -38,7 +36,7 @@ class Descent(NamedTuple):
     noise: Array  # The rounding error in `value`.
     residual: Array  # The Newton decrement, squared.
     steps: Array
-    active: Array  # At the end: the lanes that did not finish.
+    active: Array
     basis: Array
     move: Array
     slope: Array  # The model predicts that `move` gains slope - bend.
@@ -46,81 +44,16 @@ class Descent(NamedTuple):
     size: Array  # The length of `move`, in the norm of the trust region.
     radius: Array
     blind: Array
-    iteration: Array
+
+    @property
+    def unfinished(self) -> Array:
+        return self.active | (self.steps >= _MAX_STEPS)
 
 
-def descend(
-    mean: Array, scales: Array, start: Array, active: Array, tolerance: float, thorough: Array
-) -> Descent:
-    """Descend from K = `start`, in a frame where L = diag(`scales`).
-
-    A lane is finished when a Newton step gains under `tolerance` times the value. That step is
-    taken too. Lanes that are not `active` end with an infinite value.
-    """
-    chol = dense.identity(start) * scales[None]
-    reciprocal, graded = 1 / scales, scales.max(0) > _GRADED_RATIO * scales.min(0)
-
-    def step(old: Descent) -> Descent:
-        trial = old.lifted + old.move
-        factors = svd(trial, old.basis, old.active, tolerance)
-        slope = length_slope(factors.s)
-        value = squared_length(mean, chol, trial, factors.s, slope)
-        noise = dense.dot(slope, singular_value_error(trial, factors))
-
-        # In a narrow, curved valley a small Newton step can lie well short of the minimum.
-        narrowness = jnp.maximum(factors.s.max(0) / _WIDE_KAPPA, 1) ** 2
-        enough = value * jnp.maximum(tolerance / narrowness, epsilon(value) / 16)
-
-        first, predicted = old.iteration == 0, old.slope - old.bend
-        inside, unseen = old.size < 0.99 * old.radius, predicted <= old.noise
-        quality = jnp.where(
-            inside & unseen & (value <= old.value + noise), 1, (old.value - value) / predicted
-        )
-        kept = old.active & (first | (quality > _KEEP))
-        radius = jnp.where((quality > _GOOD) & ~inside, _GROW * old.radius, old.radius)
-        radius = jnp.where(quality > _POOR, radius, _SHRINK * old.size)
-        radius = jnp.where(first, jnp.sqrt(value), radius)
-        blind = jnp.where(unseen, old.blind + (~first & (inside | ~kept)), 0)
-
-        def target(size: Array) -> Array:
-            floor = enough * tolerance**0.6 + (4 * len(mean) * epsilon(value)) ** 2
-            wanted = jnp.maximum(size * jnp.minimum(_FORCING, size / value), floor)
-            return jnp.where(kept, wanted, jnp.inf)
-
-        model = quadratic_model(factors, slope, reciprocal[:, None] * factors.v)
-        newton = model.minimise(-model.gradient, graded & kept, target, radius)
-        twist = dense.skew_part(dense.congruence(factors.u, newton.x))
-        descent = -dense.dot(model.gradient, newton.x)
-        bend = (descent - dense.dot(newton.residual, newton.x)) / 2
-        last = kept & ~newton.truncated & (descent - bend <= enough)
-
-        choose = partial(dense.select, kept)
-        # A step that was not kept is tried again, shorter.
-        move = choose(twist * reciprocal[None], _SHRINK * old.move)
-        return Descent(
-            lifted=choose(trial + jnp.where(last[None, None], move, 0), old.lifted),
-            value=choose(value - jnp.where(last, descent - bend, 0), old.value),
-            noise=choose(noise, old.noise),
-            residual=choose(newton.initial_size, old.residual),
-            steps=old.steps + old.active,
-            active=old.active & ~last & ~(first & jnp.isnan(value)) & (blind < _BLIND_STEPS),
-            basis=choose(factors.u, old.basis),
-            move=move,
-            slope=choose(descent, _SHRINK * old.slope),
-            bend=choose(bend, _SHRINK**2 * old.bend),
-            size=choose(jnp.sqrt(newton.reach), radius),
-            radius=radius,
-            blind=blind,
-            iteration=old.iteration + 1,
-        )
-
-    def unfinished(state: Descent) -> Array:
-        hurry = ~thorough & (state.iteration >= _HURRIED_STEPS)
-        left = state.active.sum() > jnp.where(hurry, int(_STRAGGLER_SHARE * len(active)), 0)
-        return left & (state.iteration < _MAX_STEPS)
-
-    zero, none = jnp.zeros_like(mean[0]), jnp.zeros_like(active, jnp.int32)
-    state = Descent(
+def begin(start: Array, active: Array) -> Descent:
+    """A descent from K = `start`, before its first step."""
+    zero, none = jnp.zeros_like(start[0, 0]), jnp.zeros_like(active, jnp.int32)
+    return Descent(
         lifted=start,
         value=zero + jnp.inf,
         noise=zero,
@@ -134,6 +67,68 @@ def descend(
         size=zero,
         radius=zero,
         blind=none,
-        iteration=jnp.int32(0),
     )
-    return lax.while_loop(unfinished, step, state)
+
+
+def step(mean: Array, scales: Array, tolerance: float, old: Descent) -> Descent:
+    """One step in each active lane, in a frame where L = diag(`scales`).
+
+    A lane is finished when a Newton step gains under `tolerance` times the value. That step is
+    taken too.
+    """
+    chol, reciprocal = dense.identity(mean) * scales[None], 1 / scales
+    graded = scales.max(0) > _GRADED_RATIO * scales.min(0)
+    trial = old.lifted + old.move
+    factors = svd(trial, old.basis, old.active, tolerance)
+    slope = length_slope(factors.s)
+    value = squared_length(mean, chol, trial, factors.s, slope)
+    noise = dense.dot(slope, singular_value_error(trial, factors))
+
+    # In a narrow, curved valley a small Newton step can lie well short of the minimum.
+    narrowness = jnp.maximum(factors.s.max(0) / _WIDE_KAPPA, 1) ** 2
+    enough = value * jnp.maximum(tolerance / narrowness, epsilon(value) / 16)
+
+    first, predicted = old.steps == 0, old.slope - old.bend
+    inside, unseen = old.size < 0.99 * old.radius, predicted <= old.noise
+    quality = jnp.where(
+        inside & unseen & (value <= old.value + noise), 1, (old.value - value) / predicted
+    )
+    kept = old.active & (first | (quality > _KEEP))
+    radius = jnp.where((quality > _GOOD) & ~inside, _GROW * old.radius, old.radius)
+    radius = jnp.where(quality > _POOR, radius, _SHRINK * old.size)
+    radius = jnp.where(first, jnp.sqrt(value), radius)
+    blind = jnp.where(unseen, old.blind + (~first & (inside | ~kept)), 0)
+
+    def target(size: Array) -> Array:
+        floor = enough * tolerance**0.6 + (4 * len(mean) * epsilon(value)) ** 2
+        wanted = jnp.maximum(size * jnp.minimum(_FORCING, size / value), floor)
+        return jnp.where(kept, wanted, jnp.inf)
+
+    model = quadratic_model(factors, slope, reciprocal[:, None] * factors.v)
+    newton = model.minimise(-model.gradient, graded & kept, target, radius)
+    twist = dense.skew_part(dense.congruence(factors.u, newton.x))
+    descent = -dense.dot(model.gradient, newton.x)
+    bend = (descent - dense.dot(newton.residual, newton.x)) / 2
+    last = kept & ~newton.truncated & (descent - bend <= enough)
+    ends = (
+        last | (first & jnp.isnan(value)) | (blind >= _BLIND_STEPS) | (old.steps + 1 >= _MAX_STEPS)
+    )
+
+    choose = partial(dense.select, kept)
+    # A step that was not kept is tried again, shorter.
+    move = choose(twist * reciprocal[None], _SHRINK * old.move)
+    return Descent(
+        lifted=choose(trial + jnp.where(last[None, None], move, 0), old.lifted),
+        value=choose(value - jnp.where(last, descent - bend, 0), old.value),
+        noise=choose(noise, old.noise),
+        residual=choose(newton.initial_size, old.residual),
+        steps=old.steps + old.active,
+        active=old.active & ~ends,
+        basis=choose(factors.u, old.basis),
+        move=move,
+        slope=choose(descent, _SHRINK * old.slope),
+        bend=choose(bend, _SHRINK**2 * old.bend),
+        size=choose(jnp.sqrt(newton.reach), radius),
+        radius=radius,
+        blind=blind,
+    )

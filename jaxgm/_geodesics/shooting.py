@@ -1,8 +1,9 @@
 """Shooting: an optax optimizer adjusts the initial velocity until Eriksen's geodesic hits q.
 
 The miss is measured in a chart that nearly undoes the exponential: a Gaussian's coordinates are the
-generator of its chord from p. In μ and Σ themselves the miss grows exponentially with the length of
-the geodesic, and optimizers crawl. In this chart it is close to the error in the velocity.
+generator of a closed-form curve to it from p. In μ and Σ themselves the miss grows exponentially
+with the length of the geodesic, and optimizers crawl. In this chart it is close to the error in the
+velocity.
 """
 
 import math
@@ -44,27 +45,40 @@ def _unpack(x: Array) -> tuple[Array, Array]:
     return x[:k], dense.symmetric_part(x[k:].reshape(k, k, x.shape[-1])) * 2**0.5
 
 
-def _chart(mean: Array, chol: Array) -> Array:
-    lifted = lift(mean, chol)
-    return _pack(*end_velocities(mean, chol, lifted, svd(lifted))[:2])
+class _Chart(NamedTuple):
+    """The curve is the chord, or if `staged`, moves first along the axes with b below `cut`."""
+
+    staged: Array
+    cut: Array
+
+    def __call__(self, mean: Array, chol: Array) -> Array:
+        factor = dense.gram_factor(jnp.concatenate([chol / self.cut, dense.identity(chol)], 1))
+        early = self.staged * dense.solve_transposed(factor, dense.solve_lower(factor, mean))
+        lifted = lift(mean, chol, dense.skew_part(dense.outer(mean, early)))
+        return _pack(*end_velocities(mean, chol, lifted, svd(lifted))[:2])[:, 0]
 
 
-def _landing(x: Array) -> Array:
-    """Where the velocity `x`, a plain vector, lands in the chart."""
-    return _chart(*whitened_exp(*_unpack(x[:, None])))[:, 0]
+def _landing(chart: _Chart, x: Array) -> Array:
+    return chart(*whitened_exp(*_unpack(x[:, None])))
 
 
-def _first_shot(white_mean: Array, white_chol: Array) -> Array:
-    """The velocity of the shortest of the closed-form curves from p to q."""
+def _aim(white_mean: Array, white_chol: Array) -> tuple[Array, _Chart]:
+    """The velocity of the shortest closed-form guess, and the chart with that guess's widest cut."""
     mean, frame = diagonal_frame(white_mean, white_chol)
-    lifted = timed_lift(mean, frame.s, ranked_guesses(mean, frame.s)[0][0])
+    timing = ranked_guesses(mean, frame.s)[0][0]
+    lifted = timed_lift(mean, frame.s, timing)
     v, b, _, _ = end_velocities(mean, dense.identity(mean) * frame.s[None], lifted, svd(lifted))
-    return _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, dense.symmetric_part(b)))
+    x = _pack(dense.matvec(frame.u, v), dense.congruence(frame.u, dense.symmetric_part(b)))
+
+    logs, timing = lax.sort((jnp.log(frame.s[:, 0]), timing[:, 0]), num_keys=1)
+    gaps = jnp.append(jnp.diff(logs) * (jnp.diff(timing) >= 1), 0)
+    cut = jnp.exp(logs + gaps / 2)[gaps.argmax()]
+    return x, _Chart((gaps.max() > 0).astype(cut.dtype), cut)
 
 
 @jax.jit
-def _loss(x: Array, target: Array) -> Array:
-    return jnp.square(_landing(x) - target).sum() / 2
+def _loss(chart: _Chart, x: Array, target: Array) -> Array:
+    return jnp.square(_landing(chart, x) - target).sum() / 2
 
 
 class _Run(NamedTuple):
@@ -76,7 +90,9 @@ class _Run(NamedTuple):
     steps: Array
 
 
-def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[Array, ...]:
+def _optimise(
+    optimizer: Any, max_steps: int, chart: _Chart, x: Array, target: Array
+) -> tuple[Array, ...]:
     """Shoot at one target. Returns the best velocity, its miss, the steps taken and the status."""
     length, eps = jnp.linalg.norm(target), epsilon(x)
     floor = 16 * len(x) ** 0.5 * eps
@@ -86,7 +102,7 @@ def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[
         # Under vmap a finished pair is still stepped, and the step discarded. A flat loss stops its
         # line search at once, where rounding noise would keep the whole chunk waiting.
         def loss(x: Array) -> Array:
-            return _loss(jnp.where(hopeful(run), x, 0), jnp.where(hopeful(run), target, 0))
+            return _loss(chart, jnp.where(hopeful(run), x, 0), jnp.where(hopeful(run), target, 0))
 
         value, gradient = jax.value_and_grad(loss)(run.x)
         updates, state = optimizer.update(
@@ -118,25 +134,25 @@ def _optimise(optimizer: Any, max_steps: int, x: Array, target: Array) -> tuple[
 
 
 @jax.custom_jvp
-def _tracking(x: Array, target: Array) -> Array:
+def _tracking(chart: _Chart, x: Array, target: Array) -> Array:
     """The solution `x`, with the derivative that keeps it on a moving `target`."""
     return x
 
 
 @_tracking.defjvp
-def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    x = _tracking(*primals)
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    chart, x = primals[0], _tracking(*primals)
     k = math.isqrt(len(x))
     # One direction for each entry of v, and for each entry of B on or below its diagonal.
     directions = np.eye(len(x), dtype=x.dtype)[
         np.r_[np.ones(k, bool), np.tri(k, dtype=bool).ravel()]
     ]
     q, r = jnp.linalg.qr(
-        jax.vmap(lambda d: jax.jvp(_landing, (x,), (d,))[1], out_axes=1)(directions)
+        jax.vmap(lambda d: jax.jvp(partial(_landing, chart), (x,), (d,))[1], out_axes=1)(directions)
     )
     product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     inverse = product(directions.T, lax.linalg.triangular_solve(r, q.T, left_side=True))
-    return x, product(inverse, tangents[1])
+    return x, product(inverse, tangents[2])
 
 
 def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solution:
@@ -144,17 +160,14 @@ def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solu
     lanes = [a[..., None] for a in arrays]
     pair, init = Pair(*lanes[:4]), lanes[4:]
     whitened = pair.whitened()
-    target = _chart(*whitened)[:, 0]
-    x = (
-        _pack(*whiten_velocity(pair.chol_p, *init))
-        if init
-        else _first_shot(*lax.stop_gradient(whitened))
-    )
-    x, miss, steps, status = _optimise(optimizer, max_steps, *lax.stop_gradient((x[:, 0], target)))
+    guess, chart = _aim(*lax.stop_gradient(whitened))
+    x = (_pack(*whiten_velocity(pair.chol_p, *init)) if init else guess)[:, 0]
+    target = chart(*whitened)
+    x, miss, steps, status = _optimise(optimizer, max_steps, chart, *lax.stop_gradient((x, target)))
 
     valid = jnp.stack([jnp.isfinite(a).all() for a in arrays]).all()
     status = jnp.where(valid, status, int(Status.INVALID_INPUT))
-    velocity = _unpack(nan_unless(status == 0, _tracking(x, target))[:, None])
+    velocity = _unpack(nan_unless(status == 0, _tracking(chart, x, target))[:, None])
     tangent = Tangent._unchecked(*(a[..., 0] for a in colour_velocity(pair.chol_p, *velocity)))
     return Solution(root(metric(velocity, velocity)[0]), tangent, status, steps, miss)
 

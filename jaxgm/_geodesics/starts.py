@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import length_term
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import SVD, lapack_svd, svd
+from jaxgm._linalg.decompose import SVD, lapack_singular_values, svd
 from jaxgm._linalg.scalars import epsilon
 
 # Each further stage takes about 9 more in distance, so a fifth cut is past the range of float64.
@@ -72,7 +72,7 @@ def ranked_guesses(mean: Array, scales: Array) -> tuple[Array, Array]:
     cuts = (scales[None] > scales[:, None]).astype(mean.dtype)
 
     def length(timing: Array) -> Array:
-        kappa = jnp.maximum(lapack_svd(timed_lift(mean, scales, timing)).s, 1)
+        kappa = jnp.maximum(lapack_singular_values(timed_lift(mean, scales, timing)), 1)
         return jnp.nan_to_num(
             jnp.sqrt(dense.add_up(length_term(kappa))), nan=jnp.inf, posinf=jnp.inf
         )

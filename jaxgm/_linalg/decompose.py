@@ -111,6 +111,11 @@ def lapack_svd(a: Array) -> SVD:
     return SVD(u, nan_unless(finite[None], s), transpose(vt))
 
 
+def lapack_singular_values(a: Array) -> Array:
+    a, finite = _finite_or_identity(lax.stop_gradient(a))
+    return nan_unless(finite[None], per_matrix(jnp.linalg.svdvals, a))
+
+
 def svd(
     a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0
 ) -> SVD:
@@ -132,7 +137,9 @@ def svd(
         columns, failed = _orthogonalise(columns, ~failed if active is None else active, tolerance)
     scaled, u = columns[:order], columns[order:]
     s = jnp.sqrt(add_up(scaled * scaled))
-    s = nan_unless(~failed[None] & (s > 0) & (s < jnp.inf), s)
+    # Below this, the fourth powers that gave the angles have underflowed.
+    least = float(jnp.finfo(a.dtype).max) ** -0.375 * jnp.maximum(s.max(0, keepdims=True), 1)
+    s = nan_unless(~failed[None] & (s > least), s)
     return SVD(u, s, scaled / s[None])
 
 

@@ -1,5 +1,6 @@
 """Elementwise helpers that keep derivatives right at zeros and failures."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,9 +31,13 @@ def nan_unless(ok: Array, x: Array) -> Array:
     return x * jnp.where(ok, 1, jnp.nan).astype(x.dtype)
 
 
+@jax.custom_jvp
 def pinned(x: Array, value: Array) -> Array:
-    """`value`, a more accurate evaluation of `x`, with the derivatives of `x`."""
-    return lax.stop_gradient(value) + (x - lax.stop_gradient(x))
+    """`value`, a more accurate evaluation of `x`, with the derivatives of `x`, and its NaNs."""
+    return jnp.where(jnp.isnan(x), x, value)
+
+
+pinned.defjvp(lambda primals, tangents: (pinned(*primals), tangents[0]))
 
 
 def stored(x: Array) -> Array:

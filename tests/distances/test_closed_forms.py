@@ -54,7 +54,7 @@ def test_a_spectrum_too_wide_for_the_precision_is_right_or_nan(k):
     rng, mp = np.random.default_rng(0), reference.mp
     spread = np.linspace(0, 12, 12)[:, None, None]
     rows = families.rotations(rng, 12, k) * 10 ** (spread * np.linspace(-1, 1, k))
-    chol = np.linalg.qr(rows.mT)[1].mT[:, ::-1, ::-1].mT
+    chol = np.linalg.qr(rows.mT)[1].mT + np.finfo(float).eps * np.eye(k)
     d = gm.covariance_distance(standard(k), gm.Gaussian.from_cholesky(np.zeros(k), chol))
     spectra = [mp.svd_r(mp.matrix(c.tolist()), compute_uv=False) for c in chol]
     exact = np.array([float(mp.sqrt(2 * mp.fsum(mp.log(x) ** 2 for x in s))) for s in spectra])

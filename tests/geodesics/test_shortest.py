@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
 import jaxgm as gm
 from experiments import families, reference, search_for_shorter, within_bounds
@@ -77,6 +78,38 @@ def test_no_twist_on_a_dense_grid_is_shorter():
     assert in_range.sum() > N / 2
     assert (d <= scanned * (1 + 1e-8))[in_range].all()
     close(d[in_range], scanned[in_range], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("mean", "scales", "timing"),
+    [
+        # Three stages: descent from any one cut ends 0.009 longer.
+        (
+            [5.0723220, 127.86709, 1919.1351],
+            [0.0010557109, 1.9571858, 678.30505],
+            [0.9824, 0.9991, 0.8646],
+        ),
+        # A valley so narrow that a tiny Newton step is still 1e-5 short.
+        ([2.8080766, 292.24174, 4993.4950], [0.00066672546, 687.00678, 2364.8924], [1, 1, 0.008]),
+    ],
+)
+def test_pairs_found_by_the_search_for_shorter_geodesics(mean, scales, timing):
+    arrays = np.zeros(3), np.eye(3), np.array(mean), np.diag(scales) ** 2
+
+    def length(entries):
+        below = np.zeros((3, 3))
+        below[np.tril_indices(3, -1)] = entries
+        return search_for_shorter.lengths(
+            search_for_shorter.lifts(arrays[2], np.array(scales), below - below.T)
+        )
+
+    found = minimize(
+        length,
+        timing,
+        method="Nelder-Mead",
+        options={"xatol": 1e-12, "fatol": 1e-12, "maxfev": 9000},
+    )
+    close(gm.fisher_rao(*pair(padded(*([a] for a in arrays)))), found.fun, 1e-9)
 
 
 def test_special_cases_have_their_closed_forms():
