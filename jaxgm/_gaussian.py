@@ -177,7 +177,8 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
                 'is constant or a combination of others. Pass `shrinkage`, such as 0.01 or "auto".',
             ),
         ]
-        _rounding.check_samples(samples, mass, None if automatic else share)
+        if samples.dtype.itemsize == 8:
+            _rounding.check_samples(samples, mass, None if automatic else share)
         args = [check.cast(a, dtype) for a in (samples, mass, share)]
         return cls._unchecked(*check.checked(partial(_from_samples, automatic), args, messages))
 

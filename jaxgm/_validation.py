@@ -26,7 +26,8 @@ def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
     arrays, floats = [], []
     for name, value in named.items():
         try:
-            array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+            on_device = isinstance(value, Array) or is_traced(value)
+            array = jnp.asarray(value) if on_device else np.asarray(value)
         except ValueError as error:
             raise ValueError(f"`{name}` is not a rectangular array of numbers: {error}") from None
         is_float = jnp.issubdtype(array.dtype, jnp.floating)
@@ -34,7 +35,7 @@ def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
             raise TypeError(f"`{name}` must hold real numbers, not {array.dtype}.")
         if is_float and hasattr(value, "dtype") and not getattr(value, "weak_type", False):
             floats.append(np.float32 if array.dtype.itemsize <= 4 else np.float64)
-        arrays.append(value if isinstance(value, Array) else array)
+        arrays.append(array)
     return arrays, jax.dtypes.canonicalize_dtype(np.result_type(*floats or [np.float64]))
 
 

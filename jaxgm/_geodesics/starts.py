@@ -15,7 +15,7 @@ from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import SVD, lapack_singular_values, svd
 from jaxgm._linalg.scalars import epsilon
 
-# Each further stage takes about 9 more in distance, so a fifth cut is past the range of float64.
+# Each stage adds to the distance. One cut is known to be too few, and four leave a margin.
 _MAX_CUTS = 4
 # The guesses that get another cut, those kept for each number of cuts, and those kept in all.
 _BEAM, _GUESSES_PER_CUT, _MAX_GUESSES = 2, 4, 10

@@ -28,7 +28,7 @@ def test_adam_from_a_cold_start_with_equal_and_bad_pairs():
     q = jax.jit(gm.Gaussian)(
         q.mean.at[0].set(p.mean[0]), q.cov.at[0].set(p.cov[0]).at[1].multiply(-1)
     )
-    solution = gm.shoot(p, q, optimizer=optax.adam(0.02), init=gm.Tangent([0, 0], 0 * S))
+    solution = gm.shoot(p, q, optimizer=optax.adam(3e-3), init=gm.Tangent([0, 0], 0 * S))
     assert solution.status.tolist() == [0, gm.Status.INVALID_INPUT, 0, 0, 0, 0, 0, 0]
     assert solution.steps[0] == 0
     assert (solution.steps[2:] > 100).all()
@@ -66,3 +66,9 @@ def test_float32_value_and_gradient():
         )
     assert result[0].dtype == np.float32
     close(result, expected, 1e-3, 1e-4)
+
+
+def test_batch_shapes():
+    p, q = wishart(0, 70, 1), wishart(1, 3, 1)
+    close(gm.shoot(p[:, None], q).distance, gm.fisher_rao(p[:, None], q), 1e-9)
+    assert jax.eval_shape(gm.shoot, p[:0], q[0]).tangent.cov.shape == (0, 1, 1)
