@@ -50,7 +50,11 @@ def landing(chart: Chart, x: Array) -> Array:
 
 
 def aim(white_mean: Array, white_chol: Array) -> tuple[Array, Chart]:
-    """The velocity of the shortest closed-form guess, and the chart with its widest cut."""
+    """The velocity of the shortest closed-form guess, and the charts to try, stacked.
+
+    The first chart has that guess's widest cut. Far from p a chart's miss can have a false minimum,
+    but each chart has it in a different place.
+    """
     mean, frame = diagonal_frame(white_mean, white_chol)
     timing = ranked_guesses(mean, frame.s)[0][0]
     lifted = timed_lift(mean, frame.s, timing)
@@ -60,7 +64,8 @@ def aim(white_mean: Array, white_chol: Array) -> tuple[Array, Chart]:
     logs, timing = lax.sort((jnp.log(frame.s[:, 0]), timing[:, 0]), num_keys=1)
     gaps = jnp.append(jnp.diff(logs) * (jnp.diff(timing) >= 1), 0)
     cut = jnp.exp(logs + gaps / 2)[gaps.argmax()]
-    return x, Chart((gaps.max() > 0).astype(cut.dtype), cut)
+    staged = jnp.array([gaps.max() > 0, 0, 1, 1], cut.dtype)
+    return x, Chart(staged, jnp.array([cut, 1, 1, jnp.exp((logs[0] + logs[-1]) / 2)], cut.dtype))
 
 
 @jax.custom_jvp

@@ -41,7 +41,7 @@ class _Run(NamedTuple):
 
 
 def _optimise(
-    optimizer: Any, max_steps: int, chart: Chart, x: Array, target: Array
+    optimizer: Any, max_steps: Array, chart: Chart, x: Array, target: Array
 ) -> tuple[Array, ...]:
     """Shoot at one target. Returns the best velocity, its miss, the steps taken and the status."""
     length, eps = jnp.linalg.norm(target), epsilon(x)
@@ -61,13 +61,14 @@ def _optimise(
         )
         miss = jnp.sqrt(2 * value)
         better, progress = miss < run.miss, miss < (1 - _PROGRESS) * run.milestone
+        stuck = jnp.linalg.norm(gradient) < eps**0.5 * miss  # At a false minimum.
         return _Run(
             x=optax.apply_updates(run.x, updates),
             state=state,
             best=jnp.where(better, run.x, run.best),
             miss=jnp.where(better, miss, run.miss),
             milestone=jnp.where(progress, miss, run.milestone),
-            idle=jnp.where(progress, 0, run.idle + 1),
+            idle=jnp.where(stuck, _PATIENCE_OFF_TARGET, jnp.where(progress, 0, run.idle + 1)),
             steps=run.steps + 1,
         )
 
@@ -92,14 +93,29 @@ def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solu
     lanes = [a[..., None] for a in arrays]
     pair, init = Pair(*lanes[:4]), lanes[4:]
     whitened = pair.whitened()
-    guess, chart = aim(*lax.stop_gradient(whitened))
-    x = (pack(*whiten_velocity(pair.chol_p, *init)) if init else guess)[:, 0]
-    target = chart(*whitened)
-    x, miss, steps, status = _optimise(optimizer, max_steps, chart, *lax.stop_gradient((x, target)))
+    guess, charts = aim(*lax.stop_gradient(whitened))
+    first = lax.stop_gradient(pack(*whiten_velocity(pair.chol_p, *init)) if init else guess)[:, 0]
+
+    def chart_at(index: Array) -> Chart:
+        return Chart(charts.staged[index], charts.cut[index])
+
+    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        tried, _, _, spent, _ = state
+        chart = chart_at(tried)
+        target = chart(*lax.stop_gradient(whitened))
+        x, miss, steps, status = _optimise(optimizer, max_steps - spent, chart, first, target)
+        return tried + 1, x, miss, spent + steps, status
+
+    state: tuple[Array, ...]
+    state = jnp.int32(0), first, jnp.zeros_like(first[0]), jnp.int32(0), jnp.int32(Status.STALLED)
+    tried, x, miss, steps, status = lax.while_loop(
+        lambda s: (s[4] == int(Status.STALLED)) & (s[0] < len(charts.cut)), attempt, state
+    )
+    chart = chart_at(tried - 1)
 
     valid = jnp.stack([jnp.isfinite(a).all() for a in arrays]).all()
     status = jnp.where(valid, status, int(Status.INVALID_INPUT))
-    velocity = unpack(nan_unless(status == 0, tracking(chart, x, target))[:, None])
+    velocity = unpack(nan_unless(status == 0, tracking(chart, x, chart(*whitened)))[:, None])
     tangent = Tangent._unchecked(*(a[..., 0] for a in colour_velocity(pair.chol_p, *velocity)))
     return Solution(root(metric(velocity, velocity)[0]), tangent, status, steps, miss)
 
@@ -124,7 +140,7 @@ def shoot(
         q: the target.
         optimizer: any optax optimizer; L-BFGS by default. Each optimizer object is compiled once.
         init: the first velocity to try. By default, that of the shortest closed-form guess.
-        max_steps: the most steps that the optimizer may take.
+        max_steps: the most steps that the optimizer may take, over all its restarts.
     """
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(

@@ -37,8 +37,8 @@ def test_adam_from_a_cold_start_with_equal_and_bad_pairs():
 
 def test_the_optimizer_drives_it_and_failure_is_reported():
     p, q = wishart(0, 2, 2)
-    rates = np.array([0.5, 0.02, 0.0, 1e4])
-    solution = jax.vmap(lambda rate: gm.shoot(p, q, optimizer=optax.sgd(rate), max_steps=400))(
+    rates = np.array([0.5, 0.002, 0.0, 1e4])
+    solution = jax.vmap(lambda rate: gm.shoot(p, q, optimizer=optax.sgd(rate), max_steps=1500))(
         rates
     )
     status = gm.Status
@@ -48,7 +48,7 @@ def test_the_optimizer_drives_it_and_failure_is_reported():
         status.STALLED,
         status.STALLED,
     ]
-    assert solution.steps[1] == 400
+    assert solution.steps[1] == 1500
     assert np.isnan(solution.distance[1:]).all()
     assert np.isnan(solution.tangent.cov[1:]).all()
     assert (solution.residual[1:] > 1e-8).all()
