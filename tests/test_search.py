@@ -36,6 +36,25 @@ def test_value_and_gradient_across_tiles():
     close(weighted(lambda xs, ys: gm.pairwise(gm.fisher_rao, xs, ys)), expected, 1e-9)
 
 
+def test_inside_transformations_and_scoped_settings():
+    xs, ys = wishart(0, 301, 2), wishart(1, 407, 2)
+    table = np.asarray(gm.pairwise(gm.kl, xs, ys))
+    close(jax.jit(lambda: gm.pairwise(gm.kl, xs, ys))(), table)
+    scaled = jax.grad(lambda s: gm.pairwise(lambda p, q: s * gm.kl(p, q), xs, ys).sum())
+    close(scaled(2.0), table.sum())
+    with jax.enable_x64(False):
+        narrow = gm.pairwise(gm.kl, wishart(0, 301, 2, np.float32), wishart(1, 407, 2, np.float32))
+    assert narrow.dtype == np.float32
+    close(narrow, table, 1e-4)
+
+
+def test_large_matrices_on_threads_do_not_deadlock():
+    xs = wishart(0, 40, 32)
+    table = gm.pairwise(gm.fisher_rao, xs)
+    close(table, table.T, 1e-10)
+    assert (np.diag(table) == 0).all()
+
+
 def test_workspace_is_bounded():
     n, k = 10_000, 16
     xs = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((n, k)), jnp.eye(k)))

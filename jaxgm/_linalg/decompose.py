@@ -3,8 +3,10 @@
 They carry no derivatives, which do not exist at repeated values: see `spectral`.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -104,16 +106,28 @@ def _finite_or_identity(a: Array) -> tuple[Array, Array]:
     return jnp.where(finite[None, None], a, identity(a)), finite
 
 
+def _lapack(routine: Callable[[Array], Any], a: Array) -> Any:
+    """On a CPU, one matrix a call, under `vmap` too.
+
+    jaxlib 0.9 splits a batched SVD over XLA's thread pool and waits for it from inside that pool.
+    When as many run at once as there are cores, they deadlock.
+    """
+    if jax.default_backend() != "cpu":
+        return per_matrix(routine, a)
+    # The lambda hides the routine's options, which `sequential_vmap` would trace.
+    return per_matrix(jax.vmap(jax.custom_batching.sequential_vmap(lambda m: routine(m))), a)
+
+
 def lapack_svd(a: Array) -> SVD:
     """For large matrices, and for rare branches, where Jacobi would not repay its compile time."""
     a, finite = _finite_or_identity(lax.stop_gradient(a))
-    u, s, vt = per_matrix(jnp.linalg.svd, a)
+    u, s, vt = _lapack(jnp.linalg.svd, a)
     return SVD(u, nan_unless(finite[None], s), transpose(vt))
 
 
 def lapack_singular_values(a: Array) -> Array:
     a, finite = _finite_or_identity(lax.stop_gradient(a))
-    return nan_unless(finite[None], per_matrix(jnp.linalg.svdvals, a))
+    return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))
 
 
 def svd(
@@ -161,7 +175,7 @@ def eigh(a: Array) -> tuple[Array, Array]:
     a = lax.stop_gradient(a)
     if len(a) > _SMALL_SYMMETRIC or not unrolls(a):
         a, finite = _finite_or_identity(a)
-        values, vectors = per_matrix(jnp.linalg.eigh, a)
+        values, vectors = _lapack(jnp.linalg.eigh, a)
         return nan_unless(finite[None], values), vectors
     # A shift past the spectral radius makes the singular vectors eigenvectors.
     scale = jnp.abs(a).max((0, 1), keepdims=True)
