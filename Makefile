@@ -3,17 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-# scikit-image ships these photographs under CC0.
-PHOTOGRAPHS = chelsea.png coffee.png camera.png brick.png grass.png gravel.png
-
 .PHONY: demo test lint benchmark
 
-# The second study reuses what the first compiles.
-demo: export JAX_COMPILATION_CACHE_DIR = $(VENV)/compiled
 demo: $(VENV)/.has-demo
-	$(BIN)/jaxgm study --out study/simulation
-	data="$$($(BIN)/python -c 'import skimage; print(skimage.__path__[0])')/data" && \
-	$(BIN)/jaxgm study $(PHOTOGRAPHS:%="$$data/%") --out study/photographs
+	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)

@@ -33,6 +33,8 @@ _BANDS = 4
 # Pairs in a call: the cross-check's sample, and for the fast measures about 0.1 s of work.
 _SHOT_PAIRS = 32
 _BLOCK_ENTRIES = 2**17
+# A smaller set is padded to this dimension for its cross-check, so that `shoot` compiles once.
+_CHECK_DIMENSION = 5
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ def _evaluate(
         values.append(np.asarray(measure(p, q))[: len(part)])
     done(len(pairs))
     return np.concatenate(values)
+
+
+def _padded(gaussians: Gaussian, k: int) -> Gaussian:
+    """With independent standard normal variables added up to `k`, which changes no distance."""
+    (n, given), dtype = gaussians.mean.shape, gaussians.dtype
+    mean, chol = np.zeros((n, k), dtype), np.tile(np.eye(k, dtype=dtype), (n, 1, 1))
+    mean[:, :given], chol[:, :given, :given] = gaussians.mean, gaussians.chol
+    return Gaussian._unchecked(mean, chol)
 
 
 def _table(values: np.ndarray, n: int) -> np.ndarray:
@@ -165,7 +175,9 @@ def run(
     n, k = len(gaussians), gaussians.dim
     pairs = np.column_stack(np.triu_indices(n, 1))
 
-    def evaluate(stage: str, measure: Measure, pairs: np.ndarray) -> np.ndarray:
+    def evaluate(
+        stage: str, measure: Measure, gaussians: Gaussian, pairs: np.ndarray
+    ) -> np.ndarray:
         block = _SHOT_PAIRS if measure is SOLVERS["shoot"] else max(1, _BLOCK_ENTRIES // k**2)
         report = progress or (lambda *_: None)
         return _evaluate(
@@ -173,13 +185,18 @@ def run(
         )
 
     measures = {"exact": SOLVERS[solver]} | MEASURES
-    distances = {name: evaluate(name, measure, pairs) for name, measure in measures.items()}
+    distances = {
+        name: evaluate(name, measure, gaussians, pairs) for name, measure in measures.items()
+    }
     exact = distances["exact"]
     other = "shoot" if solver == "solve" else "solve"
     sample = np.random.default_rng(seed).choice(
         len(pairs), min(len(pairs), _SHOT_PAIRS), replace=False
     )
-    check = _cross_check(exact[sample], evaluate("cross-check", SOLVERS[other], pairs[sample]))
+    padded = _padded(gaussians, max(k, _CHECK_DIMENSION)) if other == "shoot" else gaussians
+    check = _cross_check(
+        exact[sample], evaluate("cross-check", SOLVERS[other], padded, pairs[sample])
+    )
     summary = {
         "dimension": k,
         "gaussians": n,

@@ -1,0 +1,14 @@
+"""`jaxgm study` on Dodson's simulation, then on photographs. One process compiles for both."""
+
+from importlib.resources import files
+
+from jaxgm._cli import main
+
+# scikit-image ships these under CC0.
+PHOTOGRAPHS = "chelsea", "coffee", "camera", "brick", "grass", "gravel"
+
+if __name__ == "__main__":
+    paths = [str(files("skimage") / "data" / f"{name}.png") for name in PHOTOGRAPHS]
+    status = main(["study", "--out", "study/simulation"])
+    print(flush=True)
+    raise SystemExit(status or main(["study", *paths, "--out", "study/photographs"]))
