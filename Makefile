@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint benchmark
+.DELETE_ON_ERROR:
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m experiments.demo

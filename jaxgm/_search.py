@@ -76,6 +76,12 @@ def _in_a_loop(metric: Metric, shape: tuple[int, int], xs: Any, ys: Any, corners
     return lax.scan(lambda table, at: (_place(table, tile(at), at), None), table, corners)[0]
 
 
+def _is_ours(metric: Metric) -> bool:
+    """Another function may not be safe on threads: in jaxlib 0.9, batched SVDs can deadlock."""
+    function = metric.func if isinstance(metric, partial) else metric
+    return str(getattr(function, "__module__", "")).startswith("jaxgm.")
+
+
 def _on_threads(tile: Callable[[np.ndarray], Array], table: Array, corners: np.ndarray) -> Array:
     """XLA keeps a loop of small kernels on one core, so each core gets tiles of its own."""
     x64 = jax.config.read("jax_enable_x64")
@@ -98,8 +104,8 @@ def pairwise(metric: Metric, xs: Any, ys: Any = None) -> Array:
 
     `ys` defaults to `xs`. `metric` is any of the distances, or a JAX function of two Gaussians that
     returns a number. It need not be symmetric. The table is filled tile by tile, so the memory used
-    beyond it is bounded, in a gradient too. On a CPU it uses every core, unless it is under a
-    transformation such as `jit`.
+    beyond it is bounded, in a gradient too. On a CPU, jaxgm's own distances use every core, except
+    under a transformation such as `jit`.
 
     Compiled code is kept for each `metric` object: define your own once, not in each call.
 
@@ -115,10 +121,9 @@ def pairwise(metric: Metric, xs: Any, ys: Any = None) -> Array:
     shape, corners = _tiling(xs, ys)
     if len(corners) == 1:
         return _tile(metric, shape, xs, ys, corners[0])
-    if jax.default_backend() == "cpu" and not is_traced(xs, ys):
-        # The result is traced all the same under `jit`, or if `metric` closes over a traced value.
+    if jax.default_backend() == "cpu" and _is_ours(metric) and not is_traced(xs, ys):
         first = _tile(metric, shape, xs, ys, corners[0])
-        if not is_traced(first):
+        if not is_traced(first):  # Under `jit` it is traced, even for concrete arguments.
             compiled = _tile.lower(metric, shape, xs, ys, corners[0]).compile()
             table = _place(jnp.zeros((len(xs), len(ys)), first.dtype), first, corners[0])
             return _on_threads(partial(compiled, xs, ys), table, corners[1:])

@@ -39,6 +39,7 @@ def test_value_and_gradient_across_tiles():
 def test_inside_transformations_and_scoped_settings():
     xs, ys = wishart(0, 301, 2), wishart(1, 407, 2)
     table = np.asarray(gm.pairwise(gm.kl, xs, ys))
+    close(table, gm.kl(xs[:, None], ys))
     close(jax.jit(lambda: gm.pairwise(gm.kl, xs, ys))(), table)
     scaled = jax.grad(lambda s: gm.pairwise(lambda p, q: s * gm.kl(p, q), xs, ys).sum())
     close(scaled(2.0), table.sum())

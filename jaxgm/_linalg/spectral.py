@@ -61,10 +61,7 @@ def _last_order(a: Array) -> Array:
 
 @_last_order.defjvp
 def _(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "jaxgm differentiates a matrix function twice at most: that gives third derivatives of "
-        "distances, and second derivatives of exp, log and geodesic."
-    )
+    raise NotImplementedError("jaxgm differentiates a matrix function twice at most.")
 
 
 @jax.custom_jvp
