@@ -99,14 +99,13 @@ def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solu
     def chart_at(index: Array) -> Chart:
         return Chart(charts.staged[index], charts.cut[index])
 
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(state: Any) -> Any:
         tried, _, _, spent, _ = state
         chart = chart_at(tried)
         target = chart(*lax.stop_gradient(whitened))
         x, miss, steps, status = _optimise(optimizer, max_steps - spent, chart, first, target)
         return tried + 1, x, miss, spent + steps, status
 
-    state: tuple[Array, ...]
     state = jnp.int32(0), first, jnp.zeros_like(first[0]), jnp.int32(0), jnp.int32(Status.STALLED)
     tried, x, miss, steps, status = lax.while_loop(
         lambda s: (s[4] == int(Status.STALLED)) & (s[0] < len(charts.cut)), attempt, state
