@@ -52,7 +52,11 @@ def _at_once(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
     def from_lanes(a: Array) -> Array:
         return jnp.moveaxis(a, -1, 0).reshape(batch + a.shape[:-1])
 
-    return jax.tree.map(from_lanes, kernel(*map(to_lanes, args, ranks)))
+    lanes = list(map(to_lanes, args, ranks))
+    if 0 in batch:  # Kernels may take it that there is a lane.
+        one = jax.eval_shape(kernel, *(jnp.zeros((*a.shape[:-1], 1), a.dtype) for a in lanes))
+        return jax.tree.map(lambda o: jnp.zeros(batch + o.shape[:-1], o.dtype), one)
+    return jax.tree.map(from_lanes, kernel(*lanes))
 
 
 def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:

@@ -166,6 +166,12 @@ def test_float32_on_the_benchmarks_inputs(k):
             close(gm.fisher_rao(*pair(arrays)), expected, 1e-4)
 
 
+def test_an_empty_batch():
+    p = wishart(0, 0, 3)
+    assert gm.solve(p, p).tangent.cov.shape == gm.geodesic(p, p, 0.5).cov.shape == (0, 3, 3)
+    assert jax.grad(lambda q: gm.fisher_rao(p, q).sum())(p).chol.shape == (0, 3, 3)
+
+
 def test_exp_undoes_log():
     p, q = wishart(0, N, 3), wishart(1, N, 3)
     close(gm.exp(p, gm.log(p, q)), q, 1e-9, 1e-10)
