@@ -9,6 +9,12 @@ def wishart(rng, n, k):
     return rng.standard_normal((n, k)), a @ a.mT / (2 * k + 2)
 
 
+def mixtures(rng, n, m, k):
+    """n mixtures of m components from `wishart`, with weights uniform on the simplex."""
+    means, covariances = wishart(rng, n * m, k)
+    return rng.dirichlet(np.ones(m), n), means.reshape(n, m, k), covariances.reshape(n, m, k, k)
+
+
 def rotations(rng, n, k):
     q, r = np.linalg.qr(rng.standard_normal((n, k, k)))
     return q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]

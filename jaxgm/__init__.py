@@ -1,6 +1,6 @@
 """Exact, differentiable and fast distances between multivariate Gaussians, in JAX."""
 
-from jaxgm import study
+from jaxgm import mixtures, study
 from jaxgm._distances.bounds import bounds, calvo_oller, chord
 from jaxgm._distances.divergences import (
     bhattacharyya,
@@ -16,13 +16,15 @@ from jaxgm._geodesics.eriksen import eriksen_matrix, exp, inner, norm
 from jaxgm._geodesics.shooting import shoot
 from jaxgm._geodesics.shortest import fisher_rao, geodesic, log, solve
 from jaxgm._geodesics.solution import Solution, Status
+from jaxgm._mixture import Mixture
 from jaxgm._search import pairwise
 from jaxgm._tangent import Tangent
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Gaussian",
+    "Mixture",
     "Solution",
     "Status",
     "Tangent",
@@ -44,6 +46,7 @@ __all__ = [
     "log_overlap",
     "mean_distance",
     "mean_norm",
+    "mixtures",
     "norm",
     "pairwise",
     "shoot",

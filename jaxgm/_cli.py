@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxgm import __version__, _io, study
+from jaxgm._mixture import Mixture
 from jaxgm.study import _report
 from jaxgm.study._run import MAX_GAUSSIANS, SOLVERS
 
@@ -41,8 +42,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="an .npz with `means` [n, k] and `covariances` [n, k, k], or a photograph "
-        "(default: Dodson's simulation)",
+        help="an .npz with `means` [n, k] and `covariances` [n, k, k]; one of mixtures, with "
+        "`weights` [n, m] too; or a photograph (default: Dodson's simulation)",
     )
     add(
         "--out",
@@ -71,6 +72,11 @@ def _parser() -> argparse.ArgumentParser:
         help="dimensions of the simulation (default: 2 3 4 5)",
     )
     add(
+        "--mixtures",
+        action="store_true",
+        help="simulate mixtures, with a component for each of --dims",
+    )
+    add(
         "--patch",
         type=_whole_number(2, 1024),
         default=16,
@@ -87,26 +93,39 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _sets(args: argparse.Namespace, count: int) -> list[_io.NamedSet]:
-    if not args.files:
+def _simulated(args: argparse.Namespace, count: int) -> list[_io.NamedSet]:
+    dims = args.dims or _SIMULATED_DIMENSIONS
+    if not args.mixtures:
         return [
             _io.NamedSet(f"simulation, k = {k}", study.simulate(count, k, seed=args.seed))
-            for k in args.dims or _SIMULATED_DIMENSIONS
+            for k in dims
         ]
+    random = np.random.default_rng(args.seed).dirichlet(np.ones(len(dims)), count)
+    return [
+        _io.NamedSet(name, study.simulate_mixtures(count, dims, weights=weights, seed=args.seed))
+        for name, weights in (("the paper's weights", None), ("random weights", random))
+    ]
+
+
+def _sets(args: argparse.Namespace, count: int) -> list[_io.NamedSet]:
+    if not args.files:
+        return _simulated(args, count)
     if args.dims:
         raise _io.InputError("--dims is for the simulation: a file has its own dimension.")
     sets = _io.read_sets(args.files, args.patch)
-    for name, gaussians, _ in sets:
-        if len(gaussians) < 3:
-            raise _io.InputError(
-                f"{name}: a study needs at least 3 Gaussians, not {len(gaussians)}."
-            )
+    of_mixtures = args.mixtures or any(isinstance(items, Mixture) for _, items, _ in sets)
+    for name, items, _ in sets:
+        if of_mixtures and not isinstance(items, Mixture):
+            raise _io.InputError(f"{name}: holds Gaussians. Study them apart from mixtures.")
+        if len(items) < 3:
+            noun = "mixtures" if of_mixtures else "Gaussians"
+            raise _io.InputError(f"{name}: a study needs at least 3 {noun}, not {len(items)}.")
     return sets
 
 
 def _study_set(named: _io.NamedSet, count: int, args: argparse.Namespace) -> study.Study:
-    name, gaussians, labels = named
-    chosen = np.sort(np.random.default_rng(args.seed).permutation(len(gaussians))[:count])
+    name, items, labels = named
+    chosen = np.sort(np.random.default_rng(args.seed).permutation(len(items))[:count])
     with tqdm(unit=" pairs", unit_scale=True, leave=False, disable=None) as bar:
 
         def progress(stage: str, done: int, total: int) -> None:
@@ -117,13 +136,11 @@ def _study_set(named: _io.NamedSet, count: int, args: argparse.Namespace) -> stu
                     print(f"{name}: {stage}, {total:,} pairs", file=sys.stderr, flush=True)
             bar.update(done - bar.n)
 
-        result = study.run(gaussians[chosen], solver=args.solver, seed=args.seed, progress=progress)
+        result = study.run(items[chosen], solver=args.solver, seed=args.seed, progress=progress)
     for pair in (result.summary["counterexample"] or {}).values():
         pair["indices"] = chosen[pair["indices"]].tolist()
         pair["labels"] = [labels[i] if labels else f"item {i}" for i in pair["indices"]]
-    return study.Study(
-        {"name": name, "available": len(gaussians)} | result.summary, result.distances
-    )
+    return study.Study({"name": name, "available": len(items)} | result.summary, result.distances)
 
 
 def _study(args: argparse.Namespace) -> None:

@@ -63,7 +63,7 @@ def _from_chol(mean: Array, chol: Array) -> Built:
 def _from_samples(automatic: bool, x: Array, weights: Array, shrinkage: Array) -> Built:
     faults = [
         check.not_finite(x, 2),
-        check.not_finite(weights, 1) | (weights < 0).any(-1) | (weights == 0).all(-1),
+        check.bad_weights(weights),
         ~((shrinkage >= 0) & (shrinkage <= 1)),
     ]
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
@@ -168,7 +168,7 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
         )
         messages = [
             ("x", check.NOT_FINITE),
-            ("weights", "must be finite and non-negative, and not all zero."),
+            ("weights", check.BAD_WEIGHTS),
             ("shrinkage", 'must be in [0, 1], or "auto".'),
             ("x", "has no spread: its samples are all the same point."),
             (
@@ -189,12 +189,8 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""
-        (points,), dtype = check.as_arrays(x=x)
-        if points.shape[-1:] != (self.dim,):
-            raise ValueError(f"`x` must have shape [..., {self.dim}], not {points.shape}.")
-        check.broadcast_batches(x=points.shape[:-1], self=self.batch_shape)
-        dtype = np.promote_types(dtype, self.dtype) if hasattr(x, "dtype") else self.dtype
-        return _log_prob(*(check.cast(a, dtype) for a in (points, self.mean, self.chol)))
+        points = check.as_points(x, self.dtype, [self.dim], self.batch_shape)
+        return _log_prob(points, *(a.astype(points.dtype) for a in (self.mean, self.chol)))
 
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
         """Draws of shape [*shape, *batch_shape, k], differentiable in the parameters."""

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgm._gaussian import Gaussian
+from jaxgm._mixture import Mixture
 from jaxgm.study._inputs import patch_moments
 
 MAX_DIMENSION = 128
 _MAX_UNPACKED_BYTES = 2**31
-_KEYS = "means", "covariances"
 
 
 class InputError(Exception):
@@ -28,7 +28,7 @@ class InputError(Exception):
 
 class NamedSet(NamedTuple):
     name: str
-    gaussians: Gaussian
+    items: Gaussian | Mixture
     labels: Sequence[str] | None = None  # None: an item is known by its index.
 
 
@@ -48,7 +48,33 @@ def _blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _read_npz(path: Path) -> Gaussian:
+def _array(archive: Any, key: str) -> np.ndarray:
+    matches = [name for name in archive if name.lower() == key]
+    if len(matches) != 1:
+        raise ValueError(
+            f"needs one array named `{key}`, but holds {list(archive)}. Save it with "
+            "np.savez(path, means=..., covariances=...)."
+        )
+    return np.asarray(archive[matches[0]])
+
+
+def _in_float64(means: np.ndarray, covariances: np.ndarray) -> Gaussian:
+    if means.ndim not in (2, 3) or covariances.shape != (*means.shape, means.shape[-1]):
+        raise ValueError(
+            "`means` must have shape [n, k] and `covariances` [n, k, k], or for mixtures [n, m, k] "
+            f"and [n, m, k, k], not {means.shape} and {covariances.shape}."
+        )
+    if means.shape[-1] > MAX_DIMENSION:
+        raise ValueError(f"has dimension {means.shape[-1]}, past the limit of {MAX_DIMENSION}.")
+    # Checked in the precision that it was saved in, whose rounding is not asymmetry.
+    stored = Gaussian(means, covariances)
+    if stored.dtype == np.float64:
+        return stored
+    wide = covariances.astype(np.float64)
+    return Gaussian(means.astype(np.float64), (wide + wide.mT) / 2)
+
+
+def _read_npz(path: Path) -> Gaussian | Mixture:
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError(
@@ -58,29 +84,18 @@ def _read_npz(path: Path) -> Gaussian:
         with np.load(file, allow_pickle=False) as archive:
             if sum(entry.file_size for entry in archive.zip.infolist()) > _MAX_UNPACKED_BYTES:
                 raise ValueError("unpacks to more than the limit of 2 GiB. Save a sample of it.")
-            arrays = []
-            for key in _KEYS:
-                matches = [name for name in archive if name.lower() == key]
-                if len(matches) != 1:
-                    raise ValueError(
-                        f"needs one array named `{key}`, but holds {list(archive)}. Save it with "
-                        "np.savez(path, means=..., covariances=...)."
-                    )
-                arrays.append(np.asarray(archive[matches[0]]))
-    means, covariances = arrays
-    if means.ndim != 2 or covariances.shape != (*means.shape, means.shape[1]):
-        raise ValueError(
-            "`means` must have shape [n, k] and `covariances` [n, k, k], not "
-            f"{means.shape} and {covariances.shape}."
-        )
-    if means.shape[1] > MAX_DIMENSION:
-        raise ValueError(f"has dimension {means.shape[1]}, past the limit of {MAX_DIMENSION}.")
-    # Checked in the precision that it was saved in, whose rounding is not asymmetry.
-    stored = Gaussian(means, covariances)
-    if stored.dtype == np.float64:
-        return stored
-    wide = covariances.astype(np.float64)
-    return Gaussian(means.astype(np.float64), (wide + wide.mT) / 2)
+            gaussians = _in_float64(_array(archive, "means"), _array(archive, "covariances"))
+            if len(gaussians.batch_shape) == 1:
+                return gaussians
+            if not any(name.lower() == "weights" for name in archive):
+                raise ValueError(
+                    f"`means` must have shape [n, k], not {gaussians.mean.shape}. For a set of "
+                    "mixtures, add `weights` [n, m]."
+                )
+            weights = _array(archive, "weights")
+    if weights.shape not in (gaussians.batch_shape, gaussians.batch_shape[1:]):
+        raise ValueError(f"`weights` must have shape {gaussians.batch_shape}, not {weights.shape}.")
+    return Mixture(weights, gaussians)
 
 
 def _read_image(path: Path) -> np.ndarray:

@@ -9,11 +9,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxgm._io import replacing
-from jaxgm.study._report import TITLES, showcase
+from jaxgm.study._measures import titles
+from jaxgm.study._report import showcase
 from jaxgm.study._run import NEIGHBOURS, Study
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
-_COLOURS = dict(zip(TITLES, ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"), strict=True))
+_COLOURS = "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"
 _MAX_POINTS = 20_000
 _MAX_SETS = 12
 _MAX_NAME = 24
@@ -32,12 +33,21 @@ def _name(study: Study) -> str:
     return name if len(name) <= _MAX_NAME else "…" + name[1 - _MAX_NAME :]
 
 
+def _colours(study: Study) -> dict[str, str]:
+    return dict(zip(titles(study.summary), _COLOURS, strict=False))
+
+
 def _scatter(axes: Any, study: Study, measure: str) -> None:
     exact, approximate = study.distances["exact"], study.distances[measure]
     shown = np.random.default_rng(0).permutation(len(exact))[:_MAX_POINTS]
     alpha = float(np.clip(2000 / len(shown), 0.1, 0.8))
     axes.scatter(
-        exact[shown], approximate[shown], s=4, linewidths=0, alpha=alpha, color=_COLOURS[measure]
+        exact[shown],
+        approximate[shown],
+        s=4,
+        linewidths=0,
+        alpha=alpha,
+        color=_colours(study)[measure],
     )
     # On far pairs some measures grow exponentially, and a linear axis would show only those.
     positive = approximate[approximate > 0]
@@ -49,10 +59,11 @@ def _scatter(axes: Any, study: Study, measure: str) -> None:
 
 
 def _bars(axes: Any, studies: list[Study], statistic: str) -> None:
-    for place, (measure, colour) in enumerate(_COLOURS.items()):
+    names = titles(studies[0].summary)
+    for place, (measure, colour) in enumerate(_colours(studies[0]).items()):
         values = [100 * study.summary["measures"][measure][statistic] for study in studies]
-        rows = np.arange(len(studies)) + (place - 2) / 6
-        bars = axes.barh(rows, values, 1 / 6, color=colour, label=TITLES[measure])
+        rows = np.arange(len(studies)) + (place - (len(names) - 1) / 2) / 6
+        bars = axes.barh(rows, values, 1 / 6, color=colour, label=names[measure])
         axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=7 if len(studies) > 1 else 9)
     axes.set_yticks(range(len(studies)), [_name(study) for study in studies])
     axes.margins(x=0.12, y=0.02)
@@ -82,14 +93,15 @@ def _ranking(figure: Figure, studies: list[Study]) -> None:
 
 
 def _approximations(figure: Figure, studies: list[Study]) -> None:
+    names = titles(studies[0].summary)
     figure.set_size_inches(14, 2.7 * len(studies))
     for row, study in zip(
-        figure.subplots(len(studies), len(TITLES), squeeze=False), studies, strict=True
+        figure.subplots(len(studies), len(names), squeeze=False), studies, strict=True
     ):
-        for axes, measure in zip(row, TITLES, strict=True):
+        for axes, measure in zip(row, names, strict=True):
             _scatter(axes, study, measure)
             axes.set_title(
-                f"{TITLES[measure]}, τ = {study.summary['measures'][measure]['kendall_tau']:.3f}"
+                f"{names[measure]}, τ = {study.summary['measures'][measure]['kendall_tau']:.3f}"
             )
         row[0].set_ylabel(_name(study))
 
@@ -99,9 +111,9 @@ def _separation(figure: Figure, studies: list[Study]) -> None:
     row = figure.subplots(1, len(studies), squeeze=False, sharey=True)[0]
     for axes, study in zip(row, studies, strict=True):
         bands = study.summary["by_separation"]
-        for measure, colour in _COLOURS.items():
+        for measure, colour in _colours(study).items():
             shares = [100 * band["measures"][measure]["discordant"] for band in bands]
-            axes.plot(shares, "o-", color=colour, label=TITLES[measure])
+            axes.plot(shares, "o-", color=colour, label=titles(study.summary)[measure])
         axes.set_xticks(range(len(bands)), [f"{b['from']:.3g}\nto {b['to']:.3g}" for b in bands])
         axes.set(title=_name(study), xlabel="quartile of the exact distance")
     row[0].set(ylabel="% out of order within the quartile", ylim=(0, None))

@@ -24,7 +24,9 @@ _CHUNKS_PER_TILE = 128
 def _check_collection(name: str, collection: Any) -> None:
     batch = getattr(collection, "batch_shape", None)
     if batch is None:
-        raise TypeError(f"`{name}` must be a batch of Gaussians, not {type(collection).__name__}.")
+        raise TypeError(
+            f"`{name}` must be a batch of Gaussians or mixtures, not {type(collection).__name__}."
+        )
     if len(batch) != 1:
         raise ValueError(
             f"`{name}` must have one batch axis, not the batch shape {batch}. For a single "

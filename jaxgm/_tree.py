@@ -1,4 +1,4 @@
-"""What Gaussians and tangents share: an immutable batch of a vector and a matrix."""
+"""What the value types share: they are immutable pytrees, indexed over leading batch axes."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -11,8 +11,47 @@ from jax import Array
 from jaxgm._validation import is_traced
 
 
-class VectorAndMatrix:
-    """A pytree with leaves `mean` [..., k] and a matrix [..., k, k], indexed over the batch."""
+class Batch:
+    """A pytree whose every leaf begins with the axes of `batch_shape`."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A {type(self).__name__} is immutable. Build a new one.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError(f"A single {type(self).__name__} has no length: it is not a batch.")
+        return self.batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Self:
+        """Index the batch axes, as NumPy would. A traced index that is out of range gives NaN."""
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(np.asarray(p) if isinstance(p, list | range) else p for p in parts)
+        if not is_traced(parts):
+            # NumPy raises for an index that is out of range, where JAX would not.
+            np.broadcast_to(False, self.batch_shape)[parts]
+
+        def take(leaf: Array) -> Array:
+            core = (slice(None),) * (leaf.ndim - len(self.batch_shape))
+            return jnp.asarray(leaf).at[parts + core].get(mode="fill", fill_value=np.nan)
+
+        return jax.tree.map(take, self)
+
+
+class VectorAndMatrix(Batch):
+    """A pytree with leaves `mean` [..., k] and a matrix [..., k, k]."""
 
     _matrix_name: ClassVar[str]
     mean: Array
@@ -40,12 +79,6 @@ class VectorAndMatrix:
     def _leaves(self) -> tuple[Array, Array]:
         return self.mean, getattr(self, self._matrix_name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"A {type(self).__name__} is immutable. Build a new one.")
-
-    def __delattr__(self, name: str) -> None:
-        self.__setattr__(name, None)
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mean={self.mean!r}, {self._matrix_name}={self._leaves[1]!r})"
 
@@ -63,28 +96,3 @@ class VectorAndMatrix:
     def dtype(self) -> jnp.dtype:
         """float32 or float64."""
         return self.mean.dtype
-
-    def __len__(self) -> int:
-        if not self.batch_shape:
-            raise TypeError(f"A single {type(self).__name__} has no length: it is not a batch.")
-        return self.batch_shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[Self]:
-        return (self[i] for i in range(len(self)))
-
-    def __getitem__(self, index: Any) -> Self:
-        """Index the batch axes, as NumPy would. A traced index that is out of range gives NaN."""
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(np.asarray(p) if isinstance(p, list | range) else p for p in parts)
-        if not is_traced(parts):
-            # NumPy raises for an index that is out of range, where JAX would not.
-            np.broadcast_to(False, self.batch_shape)[parts]
-
-        def take(leaf: Array) -> Array:
-            core = (slice(None),) * (leaf.ndim - len(self.batch_shape))
-            return jnp.asarray(leaf).at[parts + core].get(mode="fill", fill_value=np.nan)
-
-        return jax.tree.map(take, self)

@@ -11,6 +11,7 @@ from jax import Array
 from jaxgm._linalg.scalars import nan_unless
 
 NOT_FINITE = "holds NaN or infinity. Remove or repair that item."
+BAD_WEIGHTS = "must be finite and non-negative, and not all zero."
 ASYMMETRIC = "is not symmetric. If only noise made it so, pass (cov + cov.mT) / 2."
 
 
@@ -54,6 +55,16 @@ def broadcast_batches(**shapes: tuple[int, ...]) -> tuple[int, ...]:
             f"Batches do not broadcast: {listed}. For every pair, use `pairwise`, or add an axis "
             "as in p[:, None]."
         ) from None
+
+
+def as_points(x: Any, dtype: np.dtype, dims: Sequence[int], batch: tuple[int, ...]) -> Any:
+    """`x` [..., k] as the argument of densities that have this dtype, dimension and batch shape."""
+    (points,), own = as_arrays(x=x)
+    if points.ndim == 0 or points.shape[-1] not in dims:
+        wanted = " or ".join(f"[..., {k}]" for k in dims)
+        raise ValueError(f"`x` must have shape {wanted}, not {points.shape}.")
+    broadcast_batches(x=points.shape[:-1], self=batch)
+    return cast(points, np.promote_types(own, dtype) if hasattr(x, "dtype") else dtype)
 
 
 def check_shapes(vector: Any, matrix: Any, matrix_name: str) -> None:
@@ -111,6 +122,10 @@ def poisoned(mean: Array, matrix: Array, faults: Sequence[Array]) -> tuple[Array
 
 def not_finite(array: Array, rank: int) -> Array:
     return ~jnp.isfinite(array).all(tuple(range(-rank, 0)))
+
+
+def bad_weights(weights: Array) -> Array:
+    return not_finite(weights, 1) | (weights < 0).any(-1) | (weights == 0).all(-1)
 
 
 def not_symmetric(matrix: Array, scale: Array) -> Array:

@@ -22,6 +22,15 @@ def wishart(seed, n, k, dtype=np.float64):
     )
 
 
+def mixture(weights, means, covariances):
+    return gm.Mixture(weights, gm.Gaussian(means, covariances))
+
+
+def mixtures(seed, n, m, k, dtype=np.float64):
+    arrays = families.mixtures(np.random.default_rng(seed), n, m, k)
+    return mixture(*(a.astype(dtype) for a in arrays))
+
+
 def pair(arrays):
     return gm.Gaussian(*arrays[:2]), gm.Gaussian(*arrays[2:])
 
@@ -36,7 +45,7 @@ def centred(cov):
 
 def close(actual, expected, rtol=1e-12, atol=0.0):
     """Leaf by leaf. NaN never passes."""
-    if isinstance(expected, gm.Gaussian | gm.Tangent | tuple):
+    if isinstance(expected, gm.Gaussian | gm.Tangent | gm.Mixture | tuple):
         for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
             close(a, e, rtol, atol)
     else:

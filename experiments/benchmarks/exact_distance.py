@@ -3,13 +3,11 @@
 python -m experiments.benchmarks.exact_distance [--dims 2 3 5]
 
 Everything is float64, on standard normal means and Wishart covariances with 2k + 2 degrees of
-freedom. Each time is the best of five. It exits with 1 if a value is wrong or a target is missed.
+freedom. Rates are pairs a second, the best of five. It exits with 1 if a value is wrong or a
+target is missed.
 """
 
 import argparse
-import os
-import platform
-import time
 
 import jax
 import numpy as np
@@ -17,19 +15,9 @@ import numpy as np
 import jaxgm as gm
 from experiments import families
 from experiments.benchmarks import baseline
+from experiments.benchmarks.timing import header, row, start, timed
 
 TARGETS = {2: 1000, 3: 400, 5: 100}  # For `pairwise`, in multiples of the baseline.
-REPEATS = 5
-
-
-def timed(function, *args):
-    """The result, the seconds of the first call, and the least seconds of a later one."""
-    seconds = []
-    for _ in range(REPEATS + 1):
-        begin = time.perf_counter()
-        result = jax.block_until_ready(function(*args))
-        seconds.append(time.perf_counter() - begin)
-    return result, seconds[0], min(seconds[1:])
 
 
 def from_arrays(mean_p, cov_p, mean_q, cov_q):
@@ -77,7 +65,7 @@ def measure(rng, k):
         f"{target:,}x" if target else "",
     ]
     cells += [f"{r:,.0f}" for r in rates] + [f"{single * 1e6:,.0f} µs", f"{first_call:.1f} s"]
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    row(*cells)
     return ratio >= (target or 0)
 
 
@@ -86,14 +74,10 @@ def main():
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 3, 5, 10, 32])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
-    print(
-        f"JAX {jax.__version__}, Python {platform.python_version()}, "
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores. Rates are pairs a second.\n"
-    )
+    start()
     columns = ["k", "baseline", "`pairwise`", "ratio", "target", "batched call", "`jit(vmap)`"]
     columns += ["value and gradient", "one pair", "first `pairwise`"]
-    print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+    header(*columns)
     rng = np.random.default_rng(args.seed)
     met = [measure(rng, k) for k in args.dims]
     raise SystemExit(int(not all(met)))

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian, log_density
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import svd
+from jaxgm._linalg.decompose import nuclear_norm, svd
 from jaxgm._linalg.scalars import epsilon, nan_unless, root_unless
 from jaxgm._linalg.spectral import singular_map, singular_sum
 
@@ -44,26 +44,40 @@ def _bhattacharyya_formula(pair: Pair) -> Array:
     return dense.squared_norm(offset) / 4 + spread
 
 
+def _unit_cross(pair: Pair) -> tuple[Array, Array]:
+    """Lqᵀ Lp in units that bring it near 1, and those units."""
+    chols = dense.lower(pair.chol_p), dense.lower(pair.chol_q)
+    size_p, size_q = (lax.stop_gradient(abs(c).max((0, 1))) for c in chols)
+    unit_p, unit_q = chols[0] / size_p[None, None], chols[1] / size_q[None, None]
+    return dense.matmul(dense.transpose(unit_q), unit_p), size_p * size_q
+
+
 def _squared_wasserstein(pair: Pair) -> Array:
-    """Bures' term as min ‖Lp - Lq Q‖² over rotations Q. The usual difference of traces cancels."""
-    chol_p, chol_q = dense.lower(pair.chol_p), dense.lower(pair.chol_q)
-    unit_p, unit_q = (
-        c / lax.stop_gradient(abs(c).max((0, 1), keepdims=True)) for c in (chol_p, chol_q)
-    )
-    cross = dense.matmul(dense.transpose(unit_q), unit_p)
+    """Bures' term as min ‖Lp - Lq Q‖² over rotations Q, in which nothing cancels."""
+    cross, _ = _unit_cross(pair)
     factors = svd(cross)
     rotation = pair.identity_if_same_covariance(singular_map(jnp.ones_like, cross, factors))
-    bures = dense.squared_norm(chol_p - dense.matmul(chol_q, rotation))
+    turned = dense.matmul(dense.lower(pair.chol_q), rotation)
+    bures = dense.squared_norm(dense.lower(pair.chol_p) - turned)
     return nan_unless(
         dense.every(factors.s >= 0), dense.squared_norm(pair.mean_q - pair.mean_p) + bures
     )
+
+
+def _squared_wasserstein_by_traces(pair: Pair) -> Array:
+    """The usual difference of traces, or NaN if it would lose more than a fifth of the digits."""
+    cross, units = _unit_cross(pair)
+    traces = sum(dense.squared_norm(dense.lower(c)) for c in (pair.chol_p, pair.chol_q))
+    bures = traces - 2 * units * nuclear_norm(cross)
+    total = dense.squared_norm(pair.mean_q - pair.mean_p) + bures
+    return nan_unless(total > epsilon(total) ** 0.2 * traces, total)
 
 
 _kl = pair_function(_kl_formula)
 _jeffreys = pair_function(jeffreys_formula)
 _bhattacharyya = pair_function(_bhattacharyya_formula)
 _log_overlap = pair_function(lambda pair: log_density(pair.mean_q - pair.mean_p, sum_factor(pair)))
-_wasserstein = pair_function(_squared_wasserstein)
+_wasserstein = pair_function(_squared_wasserstein, _squared_wasserstein_by_traces)
 
 
 @jax.jit

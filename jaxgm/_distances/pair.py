@@ -57,7 +57,19 @@ class Pair(NamedTuple):
         return self.whitened_mean(), self.identity_if_same_covariance(chol)
 
 
-def pair_function(kernel: Callable[[Pair], Array]) -> Callable[[Gaussian, Gaussian], Array]:
-    """Turn a formula for a `Pair` into a batched, differentiable function of two Gaussians."""
-    run = batched_scalar(lambda *lanes: kernel(Pair(*lanes)), PAIR_RANKS)
+Formula = Callable[[Pair], Array]
+
+
+def pair_function(
+    formula: Formula, shortcut: Formula | None = None
+) -> Callable[[Gaussian, Gaussian], Array]:
+    """Turn a formula for a `Pair` into a batched, differentiable function of two Gaussians.
+
+    `shortcut` gives the value sooner, or NaN to leave a pair to `formula`.
+    """
+
+    def on_lanes(f: Formula) -> Callable[..., Array]:
+        return lambda *lanes: f(Pair(*lanes))
+
+    run = batched_scalar(on_lanes(formula), PAIR_RANKS, shortcut and on_lanes(shortcut))
     return lambda p, q: run(*leaves(p=p, q=q))

@@ -174,14 +174,25 @@ def contract(gradients: Sequence[Array], tangents: Sequence[Array], ranks: Seque
     return sum(terms[1:], terms[0])
 
 
-def batched_scalar(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
-    """Batch a kernel that gives one number an item. Its gradient runs in chunks too."""
+def batched_scalar(kernel: Kernel, ranks: Sequence[int], shortcut: Kernel | None = None) -> Kernel:
+    """Batch a kernel that gives one number an item. Its gradient runs in chunks too.
+
+    `shortcut` is a cheaper way to the value alone. The items that it makes NaN go to `kernel`.
+    """
+
+    def by_shortcut(thorough: Array, *lanes: Array) -> tuple[Array, Array]:
+        assert shortcut is not None
+        value = shortcut(*lanes)
+        left = jnp.isnan(value)
+        redone = lax.cond(thorough & left.any(), kernel, lambda *_: value, *lanes)
+        return jnp.where(left, redone, value), left
 
     def with_gradient(*lanes: Array) -> Any:
         value, pull_back = jax.vjp(kernel, *lanes)
         return value, pull_back(jnp.ones_like(value))
 
-    run, value_and_gradient = _one_pass(kernel, ranks), batched(with_gradient, ranks)
+    run = jax.custom_jvp(two_pass(by_shortcut, ranks)) if shortcut else _one_pass(kernel, ranks)
+    value_and_gradient = batched(with_gradient, ranks)
 
     @run.defjvp
     def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:

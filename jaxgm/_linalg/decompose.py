@@ -157,6 +157,18 @@ def svd(
     return SVD(u, s, scaled / s[None])
 
 
+def nuclear_norm(a: Array) -> Array:
+    """The sum of the singular values of a square matrix. A failure gives NaN."""
+    a = lax.stop_gradient(a)
+    if len(a) > SMALL:
+        return add_up(lapack_singular_values(a))
+    failed = jnp.zeros(a.shape[-1], bool)
+    if len(a) > 1:
+        # The sum of the columns' lengths errs by the square of the cosines between them.
+        a, failed = _orthogonalise(a, ~failed, epsilon(a) ** 0.5)
+    return nan_unless(~failed, add_up(jnp.sqrt(add_up(a * a))))
+
+
 def singular_value_error(a: Array, factors: SVD) -> Array:
     """An estimate of the absolute rounding error in each singular value of `a`.
 

@@ -1,5 +1,7 @@
 """Elementwise helpers that keep derivatives right at zeros and failures."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ def epsilon(x: Array | np.ndarray) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
-def error_limit(x: Array) -> float:
+def error_limit(x: Array | np.ndarray) -> float:
     """The estimated relative error past which a result is NaN: 6e-6 in float64, 5e-3 in float32."""
     return epsilon(x) ** (1 / 3)
 
@@ -38,6 +40,42 @@ def pinned(x: Array, value: Array) -> Array:
 
 
 pinned.defjvp(lambda primals, tangents: (pinned(*primals), tangents[0]))
+
+
+@jax.custom_jvp
+def standing_for(x: Array, value: Array) -> Array:
+    """`value`, with the derivatives of `x`. Under `jit`, `x` is computed only for those."""
+    return value
+
+
+standing_for.defjvp(lambda primals, tangents: (standing_for(*primals), tangents[0]))
+
+
+def non_negative(x: Array) -> Array:
+    """`x` without the rounding that took it below zero. Its derivatives are kept."""
+    return pinned(x, jnp.maximum(x, 0))
+
+
+def weighted_terms(weights: Array, logs: Array) -> tuple[Array, Array]:
+    """weights exp(logs - top), and a `top` [..., 1] that makes the largest on the last axis 1.
+
+    The derivative in a zero weight is right.
+    """
+    weights, logs = jnp.broadcast_arrays(weights, logs)
+    live = weights > 0
+    terms = jnp.where(live, jnp.log(jnp.where(live, weights, 1)) + logs, -jnp.inf)
+    top = lax.stop_gradient(terms.max(-1, keepdims=True))
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    # The derivative in a zero weight can overflow. It stops where its square still fits.
+    ceiling = math.log(jnp.finfo(logs.dtype).max) / 2 - 4
+    exponent = jnp.where(live, terms - top, jnp.minimum(logs - top, ceiling))
+    return jnp.where(live, 1, weights) * jnp.exp(exponent), top
+
+
+def log_weighted_sum(weights: Array, logs: Array) -> Array:
+    """log Σ weights exp(logs) over the last axis."""
+    terms, top = weighted_terms(weights, logs)
+    return top[..., 0] + jnp.log(terms.sum(-1))
 
 
 def stored(x: Array) -> Array:

@@ -1,10 +1,19 @@
-"""Does an approximation rank Gaussians as the exact distance does?
+"""Does an approximation rank Gaussians, or mixtures, as the exact distance does?
 
 These functions run on the host and return plain Python values. They are not for `jit`.
 """
 
 from jaxgm.study._agreement import Comparison, compare, recall
-from jaxgm.study._inputs import patches, simulate
+from jaxgm.study._inputs import patches, simulate, simulate_mixtures
 from jaxgm.study._run import Study, run
 
-__all__ = ["Comparison", "Study", "compare", "patches", "recall", "run", "simulate"]
+__all__ = [
+    "Comparison",
+    "Study",
+    "compare",
+    "patches",
+    "recall",
+    "run",
+    "simulate",
+    "simulate_mixtures",
+]

@@ -1,9 +1,12 @@
-"""Sets of Gaussians to study: Dodson's simulation, and the patches of a photograph."""
+"""Sets to study: Dodson's simulations, and the patches of a photograph."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgm._gaussian import Gaussian
+from jaxgm._mixture import Mixture
 from jaxgm._samples import estimate
 
 # A pixel stands for a unit square, and a level for a unit interval. Each has this variance.
@@ -16,7 +19,24 @@ def simulate(n: int, k: int, *, seed: int = 0) -> Gaussian:
     Means are uniform on [5, 10]. Σ = L Lᵀ, where the lower-triangular L is uniform on [5, 10] on
     its diagonal and on [-6, 6] below. The paper's own recipe is almost never positive definite.
     """
-    rng = np.random.default_rng([seed, k])
+    return _draw(np.random.default_rng([seed, k]), n, k)
+
+
+def simulate_mixtures(
+    n: int, dims: Sequence[int] = (2, 3, 4, 5), *, weights: ArrayLike | None = None, seed: int = 0
+) -> Mixture:
+    """`n` mixtures from Dodson's simulation, with a component from `simulate` for each of `dims`.
+
+    `weights` is [m] or [n, m]. By default the mixtures take the paper's three weightings in turn:
+    rising as 1, 2, ..., m, then equal, then falling.
+    """
+    rng, rising = np.random.default_rng([seed, *dims]), np.arange(1, len(dims) + 1)
+    if weights is None:
+        weights = np.resize([rising, np.ones_like(rising), rising[::-1]], (n, len(dims)))
+    return Mixture(np.asarray(weights), [_draw(rng, n, k) for k in dims])
+
+
+def _draw(rng: np.random.Generator, n: int, k: int) -> Gaussian:
     means, diagonals = rng.uniform(5, 10, (2, n, k))
     below = np.tril(rng.uniform(-6, 6, (n, k, k)), -1)
     return Gaussian.from_cholesky(means, below + diagonals[..., None] * np.eye(k))

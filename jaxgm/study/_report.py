@@ -4,17 +4,11 @@ import math
 import textwrap
 from typing import Any
 
+from jaxgm.study._measures import KINDS, titles
 from jaxgm.study._run import NEIGHBOURS
 
 Summary = dict[str, Any]
 
-TITLES = {
-    "dodson": "Dodson's D",
-    "chord": "chord",
-    "calvo_oller": "Calvo-Oller",
-    "sqrt_jeffreys": "sqrt(Jeffreys)",
-    "wasserstein": "Wasserstein",
-}
 _WIDTH = 96
 
 
@@ -41,8 +35,13 @@ def _statistics_row(label: str, statistics: Summary) -> str:
 def table(summary: Summary) -> str:
     """One set's statistics: every measure over all pairs, and D by separation."""
     check = summary["cross_check"]
+    items = (
+        "Gaussians of dimension"
+        if summary["kind"] == "gaussians"
+        else f"mixtures of {summary['components']} components, up to dimension"
+    )
     lines = [
-        f"{summary['name']}: {summary['gaussians']:,} Gaussians of dimension "
+        f"{summary['name']}: {summary['gaussians']:,} {items} "
         f"{summary['dimension']}, {summary['pairs']:,} pairs, "
         f"{summary['failed_solves']:,} failed solves"
     ]
@@ -51,7 +50,7 @@ def table(summary: Summary) -> str:
     lines.append(
         _row("", "tau", "rho", "out of order", f"recall@{NEIGHBOURS}", "ratio 5%", "50%", "95%")
     )
-    lines += [_statistics_row(TITLES[name], s) for name, s in summary["measures"].items()]
+    lines += [_statistics_row(titles(summary)[name], s) for name, s in summary["measures"].items()]
     lines += [
         _statistics_row(
             f"D, for d in {band['from']:#.3g} to {band['to']:#.3g}", band["measures"]["dodson"]
@@ -81,7 +80,8 @@ def counterexample(summary: Summary) -> str:
         ):
             if i not in names:
                 names[i] = "pqrs"[len(names)]
-                values = f" = N({_listed(mean)}, {_listed(cov)})" if len(mean) <= 2 else ""
+                short = summary["kind"] == "gaussians" and len(mean) <= 2
+                values = f" = N({_listed(mean)}, {_listed(cov)})" if short else ""
                 lines.append(f"  {names[i]}: {label}{values}")
         both = ", ".join(names[i] for i in pair["indices"])
         comparisons.append(f"  d({both}) = {pair['exact']:<10.6g} D({both}) = {pair['dodson']:.6g}")
@@ -111,20 +111,21 @@ def _performance(summaries: list[Summary], measure: str) -> str:
 
 
 def verdict(summaries: list[Summary]) -> str:
-    """Whether D ranks these Gaussians as the exact distance does, in plain words."""
+    """Whether D ranks sets of one kind as the exact distance does, in plain words."""
+    noun, names = KINDS[summaries[0]["kind"]].noun, titles(summaries[0])
     failed, pairs = (sum(s[key] for s in summaries) for key in ("failed_solves", "pairs"))
     judged = [s for s in summaries if all(m["compared"] > 1 for m in s["measures"].values())]
     if not judged:
         words = "Undecided: too few distances could be computed."
     elif any(s["counterexample"] for s in judged):
-        words = "No: D does not rank these Gaussians as the exact distance does."
+        words = f"No: D does not rank these {noun} as the exact distance does."
         words += f" It {_performance(judged, 'dodson')}."
-        best = min(TITLES, key=lambda name: sum(s["measures"][name]["discordant"] for s in judged))
+        best = min(names, key=lambda name: sum(s["measures"][name]["discordant"] for s in judged))
         if best != "dodson":
-            words += f" The best approximation here is {TITLES[best]},"
+            words += f" The best approximation here is {names[best]},"
             words += f" which {_performance(judged, best)}."
     else:
-        words = "Yes: D ranks these Gaussians as the exact distance does, to within rounding."
+        words = f"Yes: D ranks these {noun} as the exact distance does, to within rounding."
     if failed:
         words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
     checks = [s["cross_check"] for s in summaries]

@@ -11,7 +11,7 @@ import jaxgm as gm
 from experiments import families
 from experiments.benchmarks import baseline
 from jaxgm import _cli, _io
-from tests.helpers import S, close
+from tests.helpers import S, close, mixture
 
 pytestmark = pytest.mark.xdist_group("study")
 
@@ -162,3 +162,18 @@ def test_bad_files_get_one_line(tmp_path, capsys, monkeypatch):
         assert arguments.split()[-1] in line
         assert cause in line
     assert not (tmp_path / "study").exists()
+
+
+def test_a_set_of_mixtures(study, tmp_path):
+    weights, means, covariances = families.mixtures(np.random.default_rng(0), 20, 2, 2)
+    np.savez("set.npz", weights=weights, means=means, covariances=covariances)
+    document, printed = study("set.npz")
+    assert "does not rank these mixtures" in printed
+    (summary,) = document["sets"]
+    assert summary["cross_check"]["agreed"] == 32
+    assert "projected_distance" in summary["measures"]
+    for pair in summary["counterexample"].values():
+        a, b = map(mixture, pair["weights"], pair["means"], pair["covariances"])
+        close(a.weights, weights[pair["indices"][0]])
+        close(gm.mixtures.dodson(a, b), pair["dodson"])
+    assert (tmp_path / "study/ranking.png").stat().st_size > 10_000

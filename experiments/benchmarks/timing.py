@@ -1,0 +1,35 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import time
+
+import jax
+
+
+def timed(function, *args, repeats=5):
+    """The result, the seconds of the first call, and the least seconds of a later one."""
+    seconds = []
+    for _ in range(repeats + 1):
+        begin = time.perf_counter()
+        result = jax.block_until_ready(function(*args))
+        seconds.append(time.perf_counter() - begin)
+    return result, seconds[0], min(seconds[1:] or seconds)
+
+
+def start():
+    jax.config.update("jax_enable_x64", True)
+    print(
+        f"JAX {jax.__version__}, Python {platform.python_version()}, "
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores."
+    )
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*columns):
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")

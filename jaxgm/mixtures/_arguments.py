@@ -1,0 +1,72 @@
+"""What the functions of mixtures do first: check the arguments, and line them up."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgm import _validation as check
+from jaxgm._gaussian import Gaussian
+from jaxgm._linalg.scalars import pinned
+from jaxgm._mixture import Mixture, shares, stacked
+
+
+def aligned(**named: Any) -> list[Mixture]:
+    """The mixtures in one dtype, with equally many batch axes, and weights that sum to 1.
+
+    An optimizer that steps a Mixture's leaves does not keep that sum.
+    """
+    for name, value in named.items():
+        if not isinstance(value, Mixture):
+            hint = " For one Gaussian p, use gm.Mixture([1], [p])." * isinstance(value, Gaussian)
+            raise TypeError(f"`{name}` must be a gm.Mixture, not {type(value).__name__}.{hint}")
+    depth = len(check.broadcast_batches(**{name: a.batch_shape for name, a in named.items()}))
+    dtype = jnp.result_type(*jax.tree.leaves(named))
+
+    def align(a: Mixture) -> Mixture:
+        extra = range(depth - len(a.batch_shape))
+        a = jax.tree.map(lambda leaf: lax.expand_dims(jnp.asarray(leaf, dtype), extra), a)
+        return Mixture._unchecked(shares(a.weights), a.components)
+
+    return [align(a) for a in named.values()]
+
+
+def in_one_space(function: str, **named: Any) -> list[Mixture]:
+    """`aligned`, for a function that compares every component with every other."""
+    mixtures = aligned(**named)
+    if len({k for a in mixtures for k in a.dims}) > 1:
+        listed = " and ".join(f"`{name}` has {sorted(set(a.dims))}" for name, a in named.items())
+        raise ValueError(
+            f"`{function}` needs components of one dimension, but {listed}. Across dimensions, use "
+            "`projected_distance`, or `fisher_rao` if the components pair up by position."
+        )
+    return mixtures
+
+
+def by_component(f: Callable[..., Array], *mixtures: Mixture) -> Array:
+    """[..., m]: f of the components at each position. Those of a dimension go in one call."""
+    if isinstance(mixtures[0].components, Gaussian):
+        return f(*(a.components for a in mixtures))
+    dims = mixtures[0].dims
+    columns: dict[int, Array] = {}
+    for k in set(dims):
+        places = [i for i, dim in enumerate(dims) if dim == k]
+        values = f(*(stacked([a.components[i] for i in places]) for a in mixtures))
+        columns |= {i: values[..., n] for n, i in enumerate(places)}
+    return jnp.stack([columns[i] for i in range(len(dims))], -1)
+
+
+def crossed(a: Mixture, b: Mixture) -> tuple[Gaussian, Gaussian]:
+    """The components of both, to broadcast to [..., m, n]."""
+    return a.components[..., :, None], b.components[..., None, :]
+
+
+def zero_if_same(a: Mixture, b: Mixture, x: Array) -> Array:
+    """Clear the rounding from a difference of terms that is zero for a = b."""
+    if a.n_components != b.n_components:
+        return x
+    depth = len(a.batch_shape)
+    equal = jax.tree.map(lambda u, v: (u == v).all(tuple(range(depth, u.ndim))), a, b)
+    return pinned(x, jnp.where(jnp.stack(jax.tree.leaves(equal)).all(0), 0, x))

@@ -1,0 +1,80 @@
+"""Overlap, L2 and KL against quadrature."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxgm as gm
+from experiments.mixture_kl import quadrature
+from tests.helpers import close, mixture, mixtures
+
+mx = gm.mixtures
+N = 8
+
+
+@pytest.fixture(scope="module", params=[1, 2])
+def case(request):
+    a, b = mixtures(0, N, 3, request.param), mixtures(1, N, 2, request.param)
+    return a, b, jax.tree.map(lambda *x: np.array(x), *map(quadrature, a, b))
+
+
+def test_overlaps(case):
+    a, b, truth = case
+    close(mx.log_overlap(a, b), np.log(truth.ab), 1e-9)
+    close(mx.l2(a, b), np.sqrt(truth.aa + truth.bb - 2 * truth.ab), 1e-9)
+    close(mx.cauchy_schwarz(a, b), -np.log(truth.ab / np.sqrt(truth.aa * truth.bb)), 1e-9)
+
+
+def test_kl_within_each_methods_stated_error(case):
+    a, b, truth = case
+    estimate = mx.kl(a, b, method="monte_carlo", key=jax.random.key(0), samples=200_000)
+    assert (abs(estimate - truth.kl) < 3 * truth.deviation * (2 / 200_000) ** 0.5).all()
+    variational = mx.kl(a, b)
+    assert (truth.kl <= variational + stats.entropy(a.weights, axis=1)).all()
+    # The medians that docs/mixtures.md gives, with room for a sample of eight.
+    assert np.median(abs(variational - truth.kl)) < 0.3
+    assert np.median(abs(mx.kl(a, b, method="unscented") - truth.kl)) < 0.1
+
+
+@pytest.mark.parametrize("method", ["variational", "unscented"])
+def test_kl_is_exact_for_components_that_lie_far_apart(method):
+    def spread(a):
+        offsets = 1e3 * np.arange(3)[None, :, None]
+        return mixture(a.weights, a.components.mean + offsets, a.components.cov)
+
+    a, b = spread(mixtures(0, N, 3, 2)), spread(mixtures(1, N, 3, 2))
+    chain_rule = a.weights * (np.log(a.weights / b.weights) + gm.kl(a.components, b.components))
+    close(mx.kl(a, b, method=method), chain_rule.sum(1), 1e-10)
+
+
+def test_kl_arguments():
+    a = mixtures(0, N, 3, 2)
+    with pytest.raises(ValueError, match="needs a `key`"):
+        mx.kl(a, a, method="monte_carlo")
+    with pytest.raises(ValueError, match="`method` must be"):
+        mx.kl(a, a, method="exact")
+
+
+def test_nothing_underflows_in_float32_at_k_64():
+    a, b = (
+        mixture([1, 1], np.zeros((2, 64), "f"), v * np.eye(64, dtype="f")) for v in (0.01, 0.02)
+    )
+    close(mx.log_overlap(a, b), -32 * np.log(2 * np.pi * 0.03), 1e-6)
+    close(mx.cauchy_schwarz(a, b), 32 * np.log(3 / 8**0.5), 1e-4)
+    close(mx.kl(a, b), 6.180710, 1e-5)
+
+
+def test_responsibility_tends_to_the_ordinary_one():
+    a, x = mixtures(0, N, 3, 2)[0], np.array([0.3, -0.4])
+    ordinary = a.weights * np.array(
+        [stats.multivariate_normal(p.mean, p.cov).pdf(x) for p in a.components]
+    )
+    ordinary /= ordinary.sum()
+    close(mx.responsibility(a, x), ordinary)
+    variances = 10.0 ** -np.arange(0, 10, 2)
+    shrinking = mx.responsibility(a, gm.Gaussian(x, variances[:, None, None] * np.eye(2)))
+    errors = abs(shrinking - ordinary[None]).max(1)
+    assert errors[0] > 0.01
+    assert (errors < 3 * variances).all()
+    close(mx.responsibility(a, 1e4 * x).sum(), 1)
