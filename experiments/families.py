@@ -15,6 +15,31 @@ def mixtures(rng, n, m, k):
     return rng.dirichlet(np.ones(m), n), means.reshape(n, m, k), covariances.reshape(n, m, k, k)
 
 
+def separated_centres(rng, count, dim, layout, gap=8.0):
+    """Centres at least `gap` apart: on a "lattice" of that pitch, "packed" at random, or "loose"."""
+    if layout == "lattice":
+        if dim >= count:  # A simplex: every pair is at the least distance.
+            return gap / 2**0.5 * np.eye(count, dim) @ rotations(rng, 1, dim)[0]
+        axes = min(dim, int(np.ceil(np.log2(count))))
+        side = int(np.ceil(count ** (1 / axes) - 1e-9))
+        cells = np.transpose(np.unravel_index(rng.permutation(side**axes)[:count], (side,) * axes))
+        return gap * cells @ rotations(rng, 1, dim)[0, :axes]
+    centres, reach = [np.zeros(dim)], gap / dim**0.5 * (0.5 if layout == "packed" else 5)
+    while len(centres) < count:
+        trial = reach * rng.standard_normal(dim)
+        if np.linalg.norm(centres - trial, axis=1).min() >= gap:
+            centres.append(trial)
+        else:
+            reach *= 1.005
+    return np.array(centres)
+
+
+def clusters(rng, centres, sizes):
+    """Points with unit variance about each centre, shuffled, and their labels."""
+    labels = rng.permutation(np.repeat(np.arange(len(centres)), sizes))
+    return centres[labels] + rng.standard_normal((len(labels), centres.shape[1])), labels
+
+
 def rotations(rng, n, k):
     q, r = np.linalg.qr(rng.standard_normal((n, k, k)))
     return q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]

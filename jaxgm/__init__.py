@@ -1,6 +1,6 @@
 """Exact, differentiable and fast distances between multivariate Gaussians, in JAX."""
 
-from jaxgm import mixtures, study
+from jaxgm import fit, mixtures, study
 from jaxgm._distances.bounds import bounds, calvo_oller, chord
 from jaxgm._distances.divergences import (
     bhattacharyya,
@@ -37,6 +37,7 @@ __all__ = [
     "eriksen_matrix",
     "exp",
     "fisher_rao",
+    "fit",
     "geodesic",
     "hellinger",
     "inner",

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxgm import __version__, _io, study
+from jaxgm._files import missing_extra
 from jaxgm._mixture import Mixture
 from jaxgm.study import _report
 from jaxgm.study._run import MAX_GAUSSIANS, SOLVERS
@@ -158,7 +159,7 @@ def _study(args: argparse.Namespace) -> None:
     _io.write_json(args.out / "study.json", document)
     print(_report.report(summaries), f"\nWrote {args.out / 'study.json'}", sep="\n")
     if find_spec("matplotlib") is None:
-        print(f"No figures: {_io.missing_extra('plot', 'drawing')}")
+        print(f"No figures: {missing_extra('plot', 'drawing')}")
         return
     from jaxgm._plot import write_figures
 

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgm import _files
 from jaxgm._gaussian import Gaussian
 from jaxgm._mixture import Mixture
 from jaxgm.study._inputs import patch_moments
 
 MAX_DIMENSION = 128
-_MAX_UNPACKED_BYTES = 2**31
+_MAX_GIB = 2
 
 
 class InputError(Exception):
@@ -30,12 +31,6 @@ class NamedSet(NamedTuple):
     name: str
     items: Gaussian | Mixture
     labels: Sequence[str] | None = None  # None: an item is known by its index.
-
-
-def missing_extra(extra: str, purpose: str) -> str:
-    return (
-        f'{purpose} needs the "{extra}" extra. In a clone of jaxgm, run: pip install ".[{extra}]"'
-    )
 
 
 @contextmanager
@@ -75,24 +70,16 @@ def _in_float64(means: np.ndarray, covariances: np.ndarray) -> Gaussian:
 
 
 def _read_npz(path: Path) -> Gaussian | Mixture:
-    with path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
+    with _files.open_npz(path, _MAX_GIB) as archive:
+        gaussians = _in_float64(_array(archive, "means"), _array(archive, "covariances"))
+        if len(gaussians.batch_shape) == 1:
+            return gaussians
+        if not any(name.lower() == "weights" for name in archive):
             raise ValueError(
-                "not an .npz file. Save it with np.savez(path, means=..., covariances=...)."
+                f"`means` must have shape [n, k], not {gaussians.mean.shape}. For a set of "
+                "mixtures, add `weights` [n, m]."
             )
-        file.seek(0)
-        with np.load(file, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > _MAX_UNPACKED_BYTES:
-                raise ValueError("unpacks to more than the limit of 2 GiB. Save a sample of it.")
-            gaussians = _in_float64(_array(archive, "means"), _array(archive, "covariances"))
-            if len(gaussians.batch_shape) == 1:
-                return gaussians
-            if not any(name.lower() == "weights" for name in archive):
-                raise ValueError(
-                    f"`means` must have shape [n, k], not {gaussians.mean.shape}. For a set of "
-                    "mixtures, add `weights` [n, m]."
-                )
-            weights = _array(archive, "weights")
+        weights = _array(archive, "weights")
     if weights.shape not in (gaussians.batch_shape, gaussians.batch_shape[1:]):
         raise ValueError(f"`weights` must have shape {gaussians.batch_shape}, not {weights.shape}.")
     return Mixture(weights, gaussians)
@@ -101,7 +88,7 @@ def _read_npz(path: Path) -> Gaussian | Mixture:
 def _read_image(path: Path) -> np.ndarray:
     """[height, width, 1 or 3] in levels from 0 to 255, upright. Transparent pixels are NaN."""
     if find_spec("PIL") is None:
-        raise ValueError(missing_extra("images", "reading a photograph"))
+        raise ValueError(_files.missing_extra("images", "reading a photograph"))
     from PIL import Image, ImageOps
 
     try:
@@ -153,14 +140,9 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is complete."""
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    with _blaming(path):
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    """`_files.replacing`, with a failure reported as the user's to mend."""
+    with _blaming(path), _files.replacing(path) as draft:
+        yield draft
 
 
 def _without_nan(value: Any) -> Any:

@@ -79,3 +79,15 @@ def check_samples(x: np.ndarray, weights: np.ndarray, shrinkage: np.ndarray | No
     whiten = _whitener(cov)
     _refuse_shift("x", whiten @ (_rounded(rough_mean) - mean)[..., None], x)
     _refuse_shift("x", whiten @ (_rounded(rough_cov) - cov) @ whiten.mT / 2**0.5, cov)
+
+
+@_when_rounding
+def check_points(sample: np.ndarray, extent: np.ndarray) -> None:
+    """For a fit. Its clusters are not known yet, so the gaps between the points stand for them."""
+    error = np.sqrt(((_rounded(sample) - sample) ** 2).mean(0))
+    spread = np.where(sample.std(0) > 0, sample.std(0), np.where(extent > 0, extent, np.inf))
+    gaps = np.diff(np.sort(sample, 0), axis=0)
+    # A cluster is seldom narrower than a hundred gaps of a sample this size.
+    typical = [np.median(g[g > 0]) if g.any() else np.inf for g in gaps.T]
+    shift = error / np.minimum(spread, 100 * np.array(typical))
+    _refuse_shift("points", shift.max(keepdims=True)[None], sample)

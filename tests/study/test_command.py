@@ -122,13 +122,13 @@ def test_a_photograph_reads_the_same_however_it_was_saved(tmp_path):
     image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     for path in tmp_path.iterdir():
-        close(_io.read_sets([path], 16)[0].gaussians, gm.study.patches(grey), atol=1e-12)
+        close(_io.read_sets([path], 16)[0].items, gm.study.patches(grey), atol=1e-12)
 
     colour = np.dstack([grey, grey[::-1], grey // 2, np.full_like(grey, 255)])
     colour[0, 0, 3] = 0
     Image.fromarray(colour).save(tmp_path / "holed.png")
     sets = _io.read_sets([tmp_path / name for name in ("holed.png", "deep.png", "rgb.BMP")], 16)
-    assert [(s.gaussians.dim, len(s.gaussians)) for s in sets] == [(5, 5), (3, 12)]
+    assert [(s.items.dim, len(s.items)) for s in sets] == [(5, 5), (3, 12)]
     assert sets[0].labels[0] == "holed.png, patch at row 0, column 16"
 
 

@@ -1,0 +1,162 @@
+"""How do `em`, `egm` and `agm` compare with scikit-learn, and how does `agm` scale?
+
+python -m experiments.benchmarks.fitting {em,count,peers,scale}
+
+It exits with 1 if a value is wrong or a target is missed.
+"""
+
+import argparse
+import itertools
+import os
+import resource
+import time
+import warnings
+from functools import partial
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
+from threadpoolctl import threadpool_limits
+
+import jaxgm as gm
+from experiments import families
+from experiments.benchmarks.timing import header, row, start, timed
+
+MOST = 60  # The most components that the peers may use. The truth is at most 50.
+
+
+def at_best_threads(function, repeats):
+    """scikit-learn's result and least seconds, over its thread settings."""
+    runs = []
+    for threads in {1, os.cpu_count()}:
+        with threadpool_limits(threads):
+            runs.append(timed(function, repeats=repeats))
+    result, _, seconds = min(runs, key=lambda run: run[2])
+    return result, seconds
+
+
+def em(rng):
+    """20 steps from one start, in float64."""
+    header(
+        "points",
+        "components",
+        "covariance",
+        "scikit-learn",
+        "`em`",
+        "ratio",
+        "target",
+        "first call",
+    )
+    met = []
+    for (n, dim, k), (ours, theirs, target) in itertools.product(
+        [(50_000, 16, 64), (1000, 2, 3), (20_000, 64, 8)],
+        [("full", "full", 4), ("diagonal", "diag", 2), ("spherical", "spherical", 2)],
+    ):
+        x = families.clusters(rng, 1.5 * rng.standard_normal((k, dim)), n // k + 1)[0][:n]
+        unit = {"full": np.eye(dim), "diag": np.ones(dim), "spherical": 1.0}[theirs]
+        peer = GaussianMixture(
+            k,
+            covariance_type=theirs,
+            max_iter=20,
+            tol=0,
+            weights_init=np.full(k, 1 / k),
+            means_init=x[:k],
+            precisions_init=np.array([unit] * k),
+            init_params="random_from_data",
+        )
+        _, theirs = at_best_threads(lambda peer=peer, x=x: peer.fit(x), 1)
+        init = gm.Mixture(np.ones(k), gm.Gaussian(x[:k], np.eye(dim)))
+        settings = {"covariance": ours, "init": init, "max_steps": 20, "tol": 0}
+        fit, first, seconds = timed(partial(gm.fit.em, jax.random.key(0), x, k, **settings))
+        np.testing.assert_allclose(fit.log_likelihood, peer.score(x), 1e-6)
+        target *= n == 50_000
+        times = f"{theirs:.3f} s", f"{seconds:.3f} s", f"{theirs / seconds:.1f}x"
+        row(f"{n:,} x {dim}", k, ours, *times, f"{target}x" if target else "", f"{first:.1f} s")
+        met.append(theirs / seconds >= target)
+    return all(met)
+
+
+def draw(rng, dim, count):
+    """Clusters 8σ apart, of 20 to 400 points. In half the draws their sizes differ."""
+    layout, size = rng.choice(["lattice", "packed", "loose"]), rng.choice([20, 50, 100, 400])
+    sizes = np.maximum(15, size * np.exp(rng.choice([0, 0.7]) * rng.standard_normal(count)))
+    centres = (
+        families.separated_centres(rng, count, dim, layout) if count > 1 else np.zeros((1, dim))
+    )
+    return families.clusters(rng, centres, sizes.astype(int))[0]
+
+
+def egm_count(x):
+    return gm.fit.egm(jax.random.key(0), x).n_components
+
+
+def count(rng):
+    header("D", "2 to 50 clusters", "one Gaussian")
+    right = []
+    for dim in 2, 3, 4, 8, 16, 32, 64:
+        several = [egm_count(draw(rng, dim, k)) == k for k in rng.integers(2, 51, 100)]
+        one = [egm_count(draw(rng, dim, 1)) == 1 for _ in range(50)]
+        row(dim, f"{sum(several)} of 100", f"{sum(one)} of 50")
+        right += [np.mean(several), np.mean(one)]
+    return min(right) >= 0.95
+
+
+def bic_count(x):
+    sizes = range(1, min(MOST, len(x) // 2) + 1)
+    fits = (GaussianMixture(k, covariance_type="spherical", random_state=0).fit(x) for k in sizes)
+    return min(fits, key=lambda fit: fit.bic(x)).n_components
+
+
+def bayesian_count(x):
+    size = min(MOST, len(x) // 2)
+    model = BayesianGaussianMixture(n_components=size, covariance_type="spherical", random_state=0)
+    return len(set(model.fit_predict(x)))
+
+
+def peers(rng):
+    draws = [(k, draw(rng, dim, k)) for dim in (2, 4, 16, 64) for k in rng.integers(2, 51, 6)]
+    truth = [k for k, _ in draws]
+    found, first, ours = timed(lambda: [egm_count(x) for _, x in draws], repeats=2)
+    right, met = np.equal(found, truth).sum(), []
+    header("method", f"right, of {len(draws)}", "seconds for all", "ratio")
+    row("`egm`", right, f"{ours:.1f} ({first:.1f} with compiling)", "")
+    for name, peer in ("BIC sweep", bic_count), ("BayesianGaussianMixture", bayesian_count):
+        found, seconds = at_best_threads(lambda peer=peer: [peer(x) for _, x in draws], 0)
+        row(name, np.equal(found, truth).sum(), f"{seconds:.1f}", f"{seconds / ours:.1f}x")
+        met.append(right >= np.equal(found, truth).sum() and seconds >= 5 * ours)
+    return all(met)
+
+
+def scale(rng):
+    """12,000 clusters in 64 dimensions, in float32. Peak memory is the whole process's so far."""
+    header("points", "call", "components", "steps", "seconds", "a step", "peak memory")
+    centres = 2 * rng.standard_normal((12_000, 64), np.float32)
+    x = rng.standard_normal((10**6, 64), np.float32)
+    x += centres[rng.integers(len(centres), size=len(x))]
+    calls = [(n, {"size": 12_000}) for n in (250_000, 500_000, 10**6)]
+    calls += [(10**6, {"size": 12_000, "search": "faiss"}), (10**6, {"search": "faiss"})]
+    for n, settings in calls:
+        begin = time.perf_counter()
+        fit = gm.fit.agm(jax.random.key(0), x[:n], **settings)
+        seconds = time.perf_counter() - begin
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        call = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        times = f"{seconds:.0f}", f"{seconds / (fit.steps + 1):.1f} s"
+        row(f"{n:,}", f"`{call}`", f"{fit.n_components:,}", fit.steps, *times, f"{peak:.1f} GB")
+    return peak < 4 and fit.n_components >= 10_000
+
+
+def main():
+    parts = {f.__name__: f for f in (em, count, peers, scale)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    start()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    raise SystemExit(int(not parts[args.part](np.random.default_rng(args.seed))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""What reading and writing any file needs."""
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def missing_extra(extra: str, purpose: str) -> str:
+    return (
+        f'{purpose} needs the "{extra}" extra. In a clone of jaxgm, run: pip install ".[{extra}]"'
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is complete."""
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def open_npz(path: Path, max_gib: int) -> Iterator[Any]:
+    """The arrays of an .npz by name. Pickled ones are refused."""
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError("not an .npz file, as np.savez writes.")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in archive.zip.infolist()) > max_gib * 2**30:
+                raise ValueError(f"unpacks to more than the limit of {max_gib} GiB.")
+            yield archive

@@ -1,0 +1,108 @@
+"""The loop around a fit's steps, with its progress bar and its checkpoint."""
+
+import hashlib
+import json
+import operator
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxgm.fit import _storage
+from jaxgm.fit._points import Points
+from jaxgm.fit._result import Fit
+
+Progress = bool | Callable[[Fit], None]
+
+_QUIET_SECONDS = 3  # A shorter fit shows no bar.
+# Steps take at least this many times as long as the checkpoints between them.
+_WORK_PER_SAVE = 20
+
+
+class Run(NamedTuple):
+    """All that the next step depends on. `memory` is the method's own."""
+
+    fit: Fit
+    memory: dict[str, Any]
+    done: bool = False
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def key_words(key: Array) -> list[int]:
+    """The numbers in a `jax.random` key, of either style."""
+    if not hasattr(key, "dtype") or not (key.dtype == np.uint32 or "key" in str(key.dtype)):
+        raise TypeError(f"`key` must be a jax.random key, such as jax.random.key(0), not {key!r}.")
+    return np.ravel(jax.random.key_data(key)).tolist()
+
+
+def digest(tree: Any) -> str:
+    return hashlib.sha256(
+        b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(tree))
+    ).hexdigest()
+
+
+class _Checkpoint:
+    def __init__(self, path: Path, task: dict[str, Any]) -> None:
+        self.path, self.task, self.due = path, task, 0.0
+
+    def resume(self) -> Run | None:
+        if not self.path.exists():
+            return None
+        arrays = _storage.read(self.path)
+        saved = json.loads(str(arrays.get("task", "{}")))
+        if differing := [name for name, value in self.task.items() if saved.get(name) != value]:
+            what = f"a different `{differing[0]}`" if saved else "no state to resume from"
+            raise ValueError(f"{self.path}: this fit has {what}. Choose another `checkpoint`.")
+        memory = {name[7:]: x[()] for name, x in arrays.items() if name.startswith("memory_")}
+        return Run(Fit._from_arrays(arrays), memory, bool(arrays["done"]))
+
+    def save(self, run: Run) -> None:
+        begin = time.monotonic()
+        memory = {f"memory_{name}": x for name, x in run.memory.items()}
+        extra = {"task": json.dumps(self.task), "done": run.done}
+        _storage.write(self.path, run.fit._arrays() | memory | extra)
+        self.due = begin + (1 + _WORK_PER_SAVE) * (time.monotonic() - begin)
+
+
+def drive(
+    start: Callable[[], Run],
+    advance: Callable[[Run], Run],
+    points: Points,
+    task: dict[str, Any],
+    progress: Progress,
+    checkpoint: str | os.PathLike | None,
+) -> Fit:
+    """Advance a run until it is done. A checkpoint resumes only the same `task` on the same points."""
+    from tqdm import tqdm
+
+    keeper = None
+    if checkpoint is not None:
+        keeper = _Checkpoint(Path(checkpoint), task | {"points": points.digest()})
+    hidden = None if progress is True else True  # None: shown on a terminal.
+    with tqdm(
+        desc=task["method"], unit=" steps", delay=_QUIET_SECONDS, leave=False, disable=hidden
+    ) as bar:
+        run = (keeper and keeper.resume()) or start()
+        try:
+            while not run.done:
+                if keeper and time.monotonic() >= keeper.due:
+                    keeper.save(run)
+                if callable(progress):
+                    progress(run.fit)
+                run = advance(run)
+                bar.set_postfix_str(f"{run.fit.n_components:,} components", refresh=False)
+                bar.update(run.fit.steps - bar.n)
+        finally:
+            if keeper:
+                keeper.save(run)
+    return run.fit

@@ -1,0 +1,195 @@
+"""Expanding and approximate Gaussian mixtures (Avrithis and Kalantidis, ECCV 2012)."""
+
+import os
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxgm._mixture import Mixture
+from jaxgm.fit import _neighbors
+from jaxgm.fit._driver import Progress, Run, digest, drive, key_words, whole_number
+from jaxgm.fit._em import REGULARIZATION
+from jaxgm.fit._neighbors import Search, SearchName
+from jaxgm.fit._phases import Method, first_memory
+from jaxgm.fit._points import Block, Points
+from jaxgm.fit._purge import squared_gaps
+from jaxgm.fit._result import NO_HISTORY, Fit
+from jaxgm.fit._start import NARROW, from_mixture
+from jaxgm.fit._state import State, on_host
+
+_POINTS_PER_SEED = 16
+_FEW_SEEDS = 256  # Small data gets up to this many, at one for every two points.
+_MOST_DENSE_SEEDS = 1024  # Splits can add more.
+_SEEDS_PER_WORD = 2
+_SEEDING_ROUNDS = 4
+MAX_DENSE_COMPONENTS = 2**17
+
+
+def _seed_count(method: Method) -> int:
+    n = method.points.n
+    few = min(n // 2, _FEW_SEEDS)
+    if method.size:
+        return min(n, max(few, _SEEDS_PER_WORD * method.size))
+    count, most = max(few, n // _POINTS_PER_SEED), _MOST_DENSE_SEEDS
+    return count if method.is_sparse(min(count, most)) else min(count, most)
+
+
+def _seeded(method: Method) -> State:
+    """Points drawn in rounds, each in proportion to its squared distance from the earlier ones."""
+    points, rng, count = method.points, np.random.default_rng(method.seed), _seed_count(method)
+    search = method.search if method.is_sparse(count) else _neighbors.exact
+    nearest, seeds = np.full(points.n, np.inf), []
+    # A large vocabulary is better for following the density of the points.
+    rounds = 1 if method.size and count > _MOST_DENSE_SEEDS else min(count, _SEEDING_ROUNDS)
+    for part in np.array_split(range(count), rounds):
+        if not nearest.any():
+            break
+        (open_rows,) = np.nonzero(nearest)
+        race = rng.exponential(size=len(open_rows)) / (nearest[open_rows] if seeds else 1)
+        new = np.unique(points.rows(np.sort(open_rows[np.argsort(race)[: len(part)]])), axis=0)
+        find = search(new, 1)
+
+        def lower(_: None, block: Block, new: np.ndarray = new, find: Any = find) -> None:
+            x = np.asarray(block.points)[: block.count]
+            gaps = x - new[np.asarray(find(x))[:, 0]]
+            nearest[block.rows] = np.minimum(nearest[block.rows], np.einsum("ij,ij->i", gaps, gaps))
+
+        points.fold(lower, lambda: None)
+        seeds.append(new)
+    centres = np.concatenate(seeds)
+    variance = NARROW * nearest.mean() / points.dim + points.gauged.floor.mean()
+    return _equal_weights(points, centres, np.full(len(centres), variance))
+
+
+def _one_for_each_point(method: Method) -> State:
+    """The paper's start: σ is the distance to the nearest other point."""
+    centres = np.unique(method.points.rows(slice(None)), axis=0)
+    search = method.search if method.is_sparse(len(centres)) else _neighbors.exact
+    near = _neighbors.among_themselves(search, centres, 2)
+    gaps = squared_gaps(centres, np.arange(len(centres)), near).max(1)
+    return _equal_weights(method.points, centres, gaps + method.points.gauged.floor.mean())
+
+
+def _equal_weights(points: Points, centres: np.ndarray, variances: np.ndarray) -> State:
+    weights = np.full(len(centres), 1 / len(centres), points.dtype)
+    return points.gauged.with_components(weights, centres, np.sqrt(variances).astype(points.dtype))
+
+
+def _fit(
+    key: Array,
+    points: ArrayLike,
+    init: Mixture | None,
+    search: SearchName | Search,
+    progress: Progress,
+    checkpoint: str | os.PathLike | None,
+    **settings: Any,
+) -> Fit:
+    for name in "tau", "expansion":
+        settings[name] = float(settings[name])
+        if not 0 <= settings[name] < 1:
+            raise ValueError(f"`{name}` must be at least 0 and below 1, not {settings[name]}.")
+    for name, least in ("size", 1), ("neighbors", 2), ("max_steps", 0):
+        if settings[name] is not None:
+            settings[name] = whole_number(name, settings[name], least)
+    seed, finder = key_words(key), _neighbors.chosen(search)
+    data = Points(points, None, REGULARIZATION)
+    if settings["tol"] is None:
+        settings["tol"] = 1e-3 * data.dim if settings["size"] else 1e-4
+    settings["tol"] = float(settings["tol"])
+    method = Method(data, seed, search=finder, **settings)
+    if (method.size or 0) > data.n:
+        raise ValueError(f"`points` has {data.n} rows, fewer than the `size` of {method.size}.")
+
+    def start() -> Run:
+        count = init.n_components if isinstance(init, Mixture) else _seed_count(method)
+        count = data.n if method.published and init is None else count
+        if count > MAX_DENSE_COMPONENTS and not method.is_sparse(count):
+            raise ValueError(
+                f"{count:,} components are past egm's limit of {MAX_DENSE_COMPONENTS:,}. Use agm."
+            )
+        if init is not None:
+            state = on_host(from_mixture(data.gauged, init, "spherical"))
+        else:
+            state = (_one_for_each_point if method.published else _seeded)(method)
+        return Run(Fit(state.only(state.weights > 0), NO_HISTORY, 0, False), first_memory())
+
+    task = {"method": "agm" if method.neighbors else "egm", "key": seed, "init": digest(init)}
+    task |= settings | {"search": search if isinstance(search, str) else "a function"}
+    return drive(start, method.advance, data, task, progress, checkpoint)
+
+
+def egm(
+    key: Array,
+    points: ArrayLike,
+    *,
+    tau: float = 0.55,
+    expansion: float = 0.2,
+    size: int | None = None,
+    init: Mixture | None = None,
+    published: bool = False,
+    max_steps: int = 200,
+    tol: float | None = None,
+    progress: Progress = True,
+    checkpoint: str | os.PathLike | None = None,
+) -> Fit:
+    """Fit spherical Gaussians to `points`, and choose how many.
+
+    It starts with too many, lets each expand, and purges those that others explain. It then merges
+    and splits as the evidence supports, and ends with plain EM. docs/fitting.md lists where this
+    departs from the paper.
+
+    Args:
+        key: a `jax.random` key.
+        points: [n, D], in comparable units. A memory-mapped array is read a block at a time.
+        tau: a component is purged if it explains less than this share of itself.
+        expansion: the least weight that a component's outer points have in its variance.
+        size: ask for a vocabulary of about this many components, in place of the evidence's count.
+        init: a Mixture to start from. Each covariance becomes the sphere of the same trace.
+        published: use the paper's start and purge, and no merges or splits.
+        max_steps: over all the phases.
+        tol: the final EM stops once a step changes the mean log density by less than this. The
+            default is 1e-4, or with a `size`, 1e-3 for each dimension.
+        progress: True shows a bar on a terminal. A function is given the Fit before each step.
+        checkpoint: an .npz to save to along the way. The same call again resumes from it.
+    """
+    settings = {"tau": tau, "expansion": expansion, "size": size, "published": bool(published)}
+    settings |= {"neighbors": None, "max_steps": max_steps, "tol": tol}
+    return _fit(key, points, init, "exact", progress, checkpoint, **settings)
+
+
+def agm(
+    key: Array,
+    points: ArrayLike,
+    *,
+    neighbors: int = 8,
+    search: SearchName | Search = "exact",
+    tau: float = 0.55,
+    expansion: float = 0.2,
+    size: int | None = None,
+    init: Mixture | None = None,
+    published: bool = False,
+    max_steps: int = 200,
+    tol: float | None = None,
+    progress: Progress = True,
+    checkpoint: str | os.PathLike | None = None,
+) -> Fit:
+    """`egm` for many components: a point meets only its best few, and a component its nearest.
+
+    A search adds a point's nearest means to those that it kept, and it keeps the best again. While
+    there are no more components than `neighbors`, it is `egm`. The other arguments are `egm`'s.
+
+    Args:
+        neighbors: how many components each point keeps.
+        search: "exact" looks at every mean, in JAX. "faiss" is approximate and sub-linear, and needs
+            the faiss extra. Or your own `search(means, m)`, which returns a function from queries
+            [q, D] to the indices [q, m] of near means, with -1 for none. Threads call it at once.
+    """
+    settings = {"tau": tau, "expansion": expansion, "size": size, "published": bool(published)}
+    settings |= {
+        "neighbors": whole_number("neighbors", neighbors, 2),
+        "max_steps": max_steps,
+        "tol": tol,
+    }
+    return _fit(key, points, init, search, progress, checkpoint, **settings)

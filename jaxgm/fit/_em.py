@@ -1,0 +1,193 @@
+"""Expectation-maximisation, for a given number of components."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxgm import _validation as check
+from jaxgm._linalg.scalars import nan_unless
+from jaxgm._mixture import Mixture, shares
+from jaxgm.fit._driver import Progress, Run, digest, drive, key_words, whole_number
+from jaxgm.fit._passes import Pass
+from jaxgm.fit._points import Points, check_shape, check_weights, filled, standardised
+from jaxgm.fit._result import NO_HISTORY, Fit, log_unit, settled
+from jaxgm.fit._start import GAUGE_ROWS, from_mixture, gauge, seeded, seeding_rows
+from jaxgm.fit._state import COVARIANCES, State, on_host
+from jaxgm.fit._steps import expect, maximise
+
+Covariance = Literal["full", "diagonal", "spherical"]
+REGULARIZATION = 1e-6
+MAX_FULL_DIMENSION = 1024  # A point has D² / 2 features.
+
+
+def _check_model(shape: tuple[int, ...], n_components: int, covariance: str) -> None:
+    if covariance not in COVARIANCES:
+        raise ValueError(
+            f'`covariance` must be "full", "diagonal" or "spherical", not {covariance!r}.'
+        )
+    if shape[0] < whole_number("n_components", n_components, 1):
+        raise ValueError(
+            f"`points` has {shape[0]} rows that count, fewer than the {n_components} components."
+        )
+    if covariance == "full" and shape[1] > MAX_FULL_DIMENSION:
+        raise ValueError(
+            f"Full covariances take at most {MAX_FULL_DIMENSION} columns, not {shape[1]}. "
+            'Use covariance="diagonal".'
+        )
+
+
+def _arrays(points: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+    """The points, and weights that sum to 1."""
+    (x,), dtype = check.as_arrays(points=points)
+    check_shape(x)
+    mass = jnp.ones(len(x), dtype) if weights is None else jnp.asarray(weights, dtype)
+    check_weights(mass, len(x))
+    return jnp.asarray(x, dtype), shares(mass)
+
+
+@partial(jax.jit, static_argnames=("n_components", "covariance"))
+def init(
+    key: Array,
+    points: ArrayLike,
+    n_components: int,
+    *,
+    covariance: Covariance = "full",
+    weights: ArrayLike | None = None,
+    regularization: float = REGULARIZATION,
+) -> State:
+    """A start for `step`, by k-means++ and ten steps of k-means. The arguments are `em`'s.
+
+    Its components are narrow, so the first step gives each the covariance of its cluster. This is a
+    pure function for `jit` and `vmap`: bad values give NaN.
+    """
+    x, mass = _arrays(points, weights)
+    _check_model(x.shape, n_components, covariance)
+    gauge_key, sample_key, seed_key = jax.random.split(key, 3)
+    sample = x[jax.random.choice(gauge_key, len(x), (GAUGE_ROWS,), p=mass)]
+    gauged = gauge(sample, jnp.ptp(x, 0), regularization)
+    ok = jnp.isfinite(x).all() & jnp.isfinite(mass).all()
+    if len(x) > (rows := seeding_rows(n_components)):
+        x, mass = x[jax.random.choice(sample_key, len(x), (rows,), p=mass)], jnp.ones(rows, x.dtype)
+    state = seeded(seed_key, gauged, standardised(x, gauged), mass, n_components, covariance)
+    return jax.tree.map(partial(nan_unless, ok), state)
+
+
+@jax.jit
+def step(state: State, points: ArrayLike, weights: ArrayLike | None = None) -> tuple[State, Array]:
+    """One step of EM: the next state, and the mean log density of `points` under this one.
+
+    >>> import jax
+    >>> points = jax.numpy.array([[0.0], [2.0], [50.0], [52.0]])
+    >>> state, _ = gm.fit.step(gm.fit.init(jax.random.key(0), points, 2), points)
+    >>> sorted(state.means[:, 0].round(4).tolist())
+    [1.0, 51.0]
+    """
+    x, mass = _arrays(points, weights)
+    if x.shape[1] != len(state.origin):
+        raise ValueError(
+            f"`points` must have the state's {len(state.origin)} columns, not {x.shape[1]}."
+        )
+    sums, _ = expect(state, 1, standardised(x, state), mass.astype(state.unit.dtype), len(x))
+    return maximise(state, sums), sums.log_likelihood - log_unit(state)
+
+
+def _seed(key: Array, points: Points, n_components: int, covariance: str) -> State:
+    rows = seeding_rows(n_components)
+    if points.n > rows:
+        x = points.rows(points.draw(np.random.default_rng(key_words(key)), rows))
+        mass = np.ones(rows, points.dtype)
+    else:
+        rows = max(1024, 1 << (points.n - 1).bit_length())  # Few sizes, so few compilations.
+        x, mass = (
+            filled(points.rows(slice(None)), rows),
+            filled(points.mass(slice(0, points.n)), rows),
+        )
+    return seeded(key, points.gauged, x, mass, n_components, covariance)
+
+
+def em(
+    key: Array,
+    points: ArrayLike,
+    n_components: int,
+    *,
+    covariance: Covariance = "full",
+    weights: ArrayLike | None = None,
+    init: Mixture | None = None,
+    restarts: int = 1,
+    max_steps: int = 500,
+    tol: float = 1e-4,
+    regularization: float = REGULARIZATION,
+    progress: Progress = True,
+    checkpoint: str | os.PathLike | None = None,
+) -> Fit:
+    """Fit a mixture of `n_components` Gaussians to `points` by maximum likelihood.
+
+    A component that is left with no points is dropped, so the result may have fewer.
+
+    Args:
+        key: a `jax.random` key, for the starts.
+        points: [n, D]. A memory-mapped array is read a block at a time.
+        n_components: at most n.
+        covariance: "full", "diagonal" or "spherical".
+        weights: [n], non-negative, in any units.
+        init: a Mixture to start from, in place of k-means++.
+        restarts: how many starts to fit. The most likely result is returned.
+        max_steps: for each start.
+        tol: stop once a step changes the mean log density by less than this, in nats.
+        regularization: each variance gains this share of the squared gap between near points.
+        progress: True shows a bar on a terminal. A function is given the Fit before each step.
+        checkpoint: an .npz to save to along the way. The same call again resumes from it.
+
+    >>> import jax
+    >>> fit = gm.fit.em(jax.random.key(0), [[5]] * 50 + [[6]] * 50, 3)
+    >>> fit.n_components, sorted(fit.means[:, 0].round(4).tolist())
+    (2, [5.0, 6.0])
+    """
+    task = {
+        "method": "em",
+        "key": key_words(key),
+        "n_components": whole_number("n_components", n_components, 1),
+        "covariance": covariance,
+        "init": digest(init),
+        "restarts": whole_number("restarts", restarts, 1),
+        "max_steps": whole_number("max_steps", max_steps, 0),
+        "tol": float(tol),
+        "regularization": float(regularization),
+    }
+    data = Points(points, weights, regularization)
+    counted = data.n if data.weights is None else np.count_nonzero(data.weights)
+    _check_model((counted, data.dim), n_components, covariance)
+    if init is not None and restarts > 1:
+        raise ValueError("`init` is one start: pass it or `restarts`, not both.")
+
+    def start(restart: int = 0, best: dict[str, Any] | None = None) -> Run:
+        if init is None:
+            state = _seed(jax.random.fold_in(key, restart), data, n_components, covariance)
+        else:
+            state = from_mixture(data.gauged, init, covariance)
+        if len(state.weights) != n_components:
+            raise ValueError(f"`init` has {len(state.weights)} components, not {n_components}.")
+        return Run(Fit(on_host(state), NO_HISTORY, 0, False), (best or {}) | {"restart": restart})
+
+    def advance(run: Run) -> Run:
+        fit, memory, _ = run
+        scored, alive = Pass(data, fit.state).over_all(), fit.state.weights > 0
+        history = fit.history.plus(alive.sum(), scored.log_likelihood)
+        converged = settled(history, tol)
+        if not converged and fit.steps < max_steps:
+            return Run(Fit(scored.maximised(), history, fit.steps + 1, False), memory)
+        fit = replace(fit, state=fit.state.only(alive), history=history, converged=converged)
+        if memory["restart"] > 0:
+            fit = max(Fit._from_arrays(memory), fit, key=lambda f: f.log_likelihood)
+        if memory["restart"] + 1 == restarts:
+            return Run(fit, {}, done=True)
+        return start(int(memory["restart"]) + 1, fit._arrays())
+
+    return drive(start, advance, data, task, progress, checkpoint)

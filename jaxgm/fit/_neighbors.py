@@ -1,0 +1,110 @@
+"""Searches for the nearest component means."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._files import missing_extra
+from jaxgm._threads import in_order
+from jaxgm.fit._points import filled
+from jaxgm.fit._state import capacity
+
+Finder = Callable[[np.ndarray], np.ndarray]
+Search = Callable[[np.ndarray, int], Finder]
+SearchName = Literal["exact", "faiss"]
+
+# Distances that are held at once, and the queries in one call.
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**21, 2**27
+_QUERIES = 4096
+
+
+def _least(table: Array, m: int) -> Array:
+    """The places of the m least in each row.
+
+    They lie in the m groups whose minima are least. Taking minima is far quicker than selecting.
+    """
+    rows, width = table.shape
+    groups = min(width, 1 << (width * m).bit_length() // 2)
+    if groups < 2 * m or width % groups or jax.default_backend() != "cpu":
+        return lax.top_k(-table, m)[1]
+    _, chosen = lax.top_k(-table.reshape(rows, -1, groups).min(1), m)
+    places = (chosen[:, :, None] + jnp.arange(0, width, groups)[None, None]).reshape(rows, -1)
+    _, best = lax.top_k(-jnp.take_along_axis(table, places, 1, mode="promise_in_bounds"), m)
+    return jnp.take_along_axis(places, best, 1)
+
+
+@partial(jax.jit, static_argnums=0)
+def _nearest(m: int, columns: Array, lengths: Array, queries: Array, count: Array) -> Array:
+    entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    size = min(len(queries), 1 << max(16, entries // len(lengths)).bit_length() - 1, 2**14)
+
+    def step(i: Array, found: Array) -> Array:
+        x = lax.dynamic_slice_in_dim(queries, i * size, size)
+        table = lengths[None] + jnp.matmul(x, columns, precision=lax.Precision.HIGHEST)
+        return lax.dynamic_update_slice_in_dim(
+            found, _least(table, m).astype(jnp.int32), i * size, 0
+        )
+
+    return lax.fori_loop(
+        0, (count + size - 1) // size, step, jnp.zeros((len(queries), m), jnp.int32)
+    )
+
+
+def exact(means: np.ndarray, m: int) -> Finder:
+    """Every mean is looked at, a block of queries at a time, in float32."""
+    means, size = means.astype(np.float32), capacity(len(means))
+    lengths = filled((means**2).sum(1), size, np.inf)
+    stored = jax.device_put((-2 * filled(means, size).T, lengths))
+
+    def find(queries: np.ndarray) -> np.ndarray:
+        parts = (
+            queries[i : i + _QUERIES].astype(np.float32) for i in range(0, len(queries), _QUERIES)
+        )
+        return np.concatenate(
+            [
+                np.asarray(_nearest(m, *stored, filled(x, _QUERIES), np.int32(len(x))))[: len(x)]
+                for x in parts
+            ]
+        )
+
+    return find
+
+
+def by_faiss(means: np.ndarray, m: int) -> Finder:
+    """A graph of near means (HNSW), whose search time grows with the log of their number."""
+    import faiss
+
+    index = faiss.IndexHNSWFlat(means.shape[1], 16)
+    index.hnsw.efConstruction, index.hnsw.efSearch = 24, max(16, m)
+    index.add(np.ascontiguousarray(means, np.float32))
+
+    def find(queries: np.ndarray) -> np.ndarray:
+        return index.search(np.ascontiguousarray(queries, np.float32), m)[1]
+
+    return find
+
+
+def chosen(search: SearchName | Search) -> Search:
+    if callable(search):
+        return search
+    if search not in ("exact", "faiss"):
+        raise ValueError(f'`search` must be "exact", "faiss" or a function, not {search!r}.')
+    if search == "faiss" and find_spec("faiss") is None:
+        raise ImportError(missing_extra("faiss", 'search="faiss"'))
+    return exact if search == "exact" else by_faiss
+
+
+def among_themselves(search: Search, means: np.ndarray, m: int) -> np.ndarray:
+    """[K, m]: the nearest means to each mean, itself included. A gap is filled with itself."""
+    find = search(means, m)
+    starts = range(0, len(means), _QUERIES)
+    near = np.concatenate(
+        list(in_order(lambda i: np.asarray(find(means[i : i + _QUERIES])), starts))
+    )
+    return np.where(near < 0, np.arange(len(means))[:, None], near)

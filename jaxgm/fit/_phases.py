@@ -1,0 +1,196 @@
+"""The steps by which EGM and AGM arrive at a number of components. docs/fitting.md explains them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from jaxgm.fit import _evidence, _purge
+from jaxgm.fit._driver import Run
+from jaxgm.fit._neighbors import Search, among_themselves, exact
+from jaxgm.fit._passes import Pass
+from jaxgm.fit._points import Block, Points
+from jaxgm.fit._result import Fit, settled
+from jaxgm.fit._state import State, padded
+from jaxgm.fit._steps import Expansion
+
+_QUIET_SHARE = 0.01  # A step that changes a smaller share of the components is quiet.
+_QUIET_STEPS = 3  # This many in a row end a phase.
+# Unchecked, a component in a crowd grows over its neighbours, and then over theirs.
+_MOST_EXPANSION = 2
+_MERGE_NEIGHBOURS = 8
+_SPLIT_STEPS = 4
+_SHRINK = 0.75  # With a `size`, each step keeps this share of the components.
+
+
+class Phase(IntEnum):
+    EXPAND = 0  # The paper's iteration.
+    WEIGH = 1  # Plain EM, with the merges and splits that the evidence supports.
+    POLISH = 2  # Plain EM.
+
+
+@dataclass(frozen=True)
+class Method:
+    """One fit's settings. With `neighbors` None, every point meets every component."""
+
+    points: Points
+    seed: list[int]
+    tau: float
+    expansion: float
+    size: int | None
+    published: bool
+    neighbors: int | None
+    search: Search
+    max_steps: int
+    tol: float
+
+    def is_sparse(self, count: int) -> bool:
+        return self.neighbors is not None and count > self.neighbors
+
+    def _expect(self, state: State, kept: np.ndarray | None, step: int) -> Pass:
+        scored = Pass(self.points, padded(state))
+        if self.neighbors is None or not self.is_sparse(len(state.weights)):
+            return scored.over_all(labelled=True)
+        m = self.neighbors
+        if kept is None:
+            kept = np.full((self.points.n, m), -1, np.int32)
+        # The means move less and less, so every point searches only at steps 0, 4, 8, 16, ...
+        due = self.published or (step >= 4 and step.bit_count() == 1)
+        stale = np.full(len(kept), due) | ((kept >= 0).sum(1) <= m // 4)
+        find = self.search(state.centres, m) if stale.any() else None
+
+        def offers(block: Block) -> np.ndarray:
+            fresh, (rows,) = np.full_like(kept[block.rows], -1), np.nonzero(stale[block.rows])
+            if find and len(rows):
+                fresh[rows] = find(np.asarray(block.points)[rows])
+            return np.hstack([fresh, kept[block.rows]])
+
+        return scored.among(offers, self.neighbors)
+
+    def _near(self, state: State, most: int) -> np.ndarray:
+        count = len(state.weights)
+        search = self.search if self.is_sparse(count) else exact
+        return among_themselves(search, state.centres, min(count, most + 1))
+
+    def _steadied(self, state: State, phase: Phase) -> State:
+        """Each variance as if it had one more point, of the typical spread, so that none collapses.
+
+        The final fit does this only to components of under three points.
+        """
+        if self.published:
+            return state
+        sizes, variances = self.points.n * state.weights, state.scales**2
+        extra = np.clip(3 - sizes, 0, 1) if phase == Phase.POLISH else 1
+        steadied = (sizes * variances + extra * (state.weights @ variances)) / (sizes + extra)
+        return state._replace(scales=np.sqrt(steadied))
+
+    def _purged(self, state: State) -> np.ndarray:
+        """Which components stay."""
+        count, dim = state.centres.shape
+        near = self._near(state, self.neighbors or 0) if self.is_sparse(count) else None
+        as_in_a_plane = min(1, 2 / dim)
+        if self.size is None:
+            powers = 1 if self.published else as_in_a_plane, 1
+            return _purge.overlaps(state, near, self.tau, powers) <= _purge.limit(self.tau)
+        # Per dimension, the weights decide among near components, so the words come out balanced.
+        scores = _purge.overlaps(state, near, 0, (as_in_a_plane, as_in_a_plane))
+        return np.argsort(np.argsort(scores, kind="stable")) < max(self.size, int(_SHRINK * count))
+
+    def _split(self, state: State, labels: np.ndarray, step: int) -> tuple[State, np.ndarray]:
+        """Fit two halves to each component's own points, and keep those that the evidence supports.
+
+        Also returns each new component's parent.
+        """
+        count, rng = len(state.weights), np.random.default_rng([*self.seed, step])
+        # The halves start on either side of the mean, towards one of its points.
+        member = np.zeros(count, int)
+        shuffled = rng.permutation(len(labels))
+        member[labels[shuffled]] = shuffled
+        reach = (self.points.rows(member) - state.centres) / 2
+        centres = (state.centres[:, None] + [[1], [-1]] * reach[:, None]).reshape(2 * count, -1)
+        halves = state.with_components(
+            np.repeat(state.weights / 2, 2), centres, np.repeat(state.scales / 4, 2)
+        )
+        for _ in range(_SPLIT_STEPS):
+            scored = Pass(self.points, padded(halves))
+            fitted = scored.among(
+                lambda block: 2 * labels[block.rows, None] + [0, 1], 2
+            ).maximised()
+            fitted = fitted.only(slice(2 * count))
+            halves = self._steadied(fitted, Phase.WEIGH)
+            halves = halves._replace(scales=np.repeat(halves.scales.reshape(-1, 2).min(1), 2))
+        even, prior = np.arange(0, 2 * count, 2), _evidence.prior_of(state, self.points.n)
+        splits = _evidence.merge_gains(prior, fitted, even, even[:, None] + 1)[:, 0] < 0
+        both = np.repeat(splits, 2)
+        halves = self._steadied(fitted, Phase.WEIGH)
+        arrays = (
+            np.concatenate([a[~splits], b[both]])
+            for a, b in zip(state[:3], halves[:3], strict=True)
+        )
+        parents = np.r_[np.flatnonzero(~splits), np.flatnonzero(both) // 2]
+        return state.with_components(*arrays).only(slice(None)), parents
+
+    def advance(self, run: Run) -> Run:
+        """One E and M step, and then what the phase does to the components."""
+        fit, memory = run.fit, dict(run.memory)
+        phase, count = Phase(memory["phase"]), fit.n_components
+        scored = self._expect(fit.state, memory.pop("kept", None), fit.steps)
+        history = fit.history.plus(count, scored.log_likelihood)
+        converged = phase == Phase.POLISH and memory["quiet"] > 0 and settled(history, self.tol)
+        if converged or fit.steps >= self.max_steps:
+            return Run(Fit(fit.state, history, fit.steps, converged), {}, done=True)
+
+        expansion = Expansion(self.expansion, np.inf if self.published else _MOST_EXPANSION)
+        state = scored.maximised(expansion if phase == Phase.EXPAND else None)
+        # `moved` says where each component of the E step is now. It ends in a -1, for "none".
+        moved = _places(state.weights > 0)
+        state = state.only(state.weights > 0)
+        if phase == Phase.WEIGH:
+            state, target = _evidence.merged(
+                state, self._near(state, _MERGE_NEIGHBOURS), self.points.n
+            )
+            moved = np.append(target, -1)[moved]
+        state = self._steadied(state, phase)
+        if phase == Phase.EXPAND:
+            stays = self._purged(state)
+            state, moved = state.only(stays), _places(stays)[moved]
+
+        quiet = count - len(state.weights) < max(1, _QUIET_SHARE * count)
+        memory["quiet"] = memory["quiet"] + 1 if quiet or phase == Phase.POLISH else 0
+        if phase == Phase.EXPAND and memory["quiet"] >= (1 if self.size else _QUIET_STEPS):
+            weighs = self.size is None and not self.published
+            memory |= {"phase": Phase.WEIGH if weighs else Phase.POLISH, "quiet": 0, "split_at": 0}
+        elif phase == Phase.WEIGH and memory["quiet"] >= _QUIET_STEPS - 1:
+            before, memory["quiet"] = len(state.weights), 0
+            # If merges undid the last splits, another round would go the same way.
+            if before > memory["split_at"] * (1 + _QUIET_SHARE):
+                state, parents = self._split(state, moved[scored.labels], fit.steps)
+                moved = np.append(np.unique(parents, return_index=True)[1], -1)[moved]
+            memory["split_at"] = before
+            if len(state.weights) == before:
+                memory["phase"] = Phase.POLISH
+        if memory["phase"] == Phase.WEIGH:
+            state = _handicapped(state, self.points.n)
+        if scored.all_own:
+            memory["kept"] = moved.astype(np.int32)[scored.kept]
+        return Run(Fit(state, history, fit.steps + 1, False), memory)
+
+
+def _handicapped(state: State, n: int) -> State:
+    """Lower each weight by the log density, about D / N, that a mean of N points lends to its own.
+
+    In high dimensions a few strays would otherwise hold on to a component of their own.
+    """
+    lent = state.centres.shape[1] / (n * state.weights + 1)
+    return state._replace(weights=state.weights * np.exp(np.maximum(lent.min() - lent, -30))).only(
+        slice(None)
+    )
+
+
+def _places(stays: np.ndarray) -> np.ndarray:
+    return np.append(np.where(stays, np.cumsum(stays) - 1, -1), -1)
+
+
+def first_memory() -> dict[str, Any]:
+    return {"phase": Phase.EXPAND, "quiet": 0}

@@ -1,0 +1,164 @@
+"""The points of a fit: checked once, then served in blocks of one shape, from memory or disk."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxgm import _rounding
+from jaxgm import _validation as check
+from jaxgm._linalg.batching import even_split
+from jaxgm._threads import in_order, worker_count
+from jaxgm.fit._start import GAUGE_ROWS, gauge
+from jaxgm.fit._state import State, on_host
+
+MAX_DIMENSION = 2**14
+# Numbers in a block. Every block is padded to one shape, so that no number of points compiles again.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**19, 2**24
+_MAX_CPU_ROWS = 2**13
+_MIN_SHARE = 512  # Fewer rows do not repay a thread.
+_MAX_KEPT_BYTES = 2**30  # Past this, blocks are made again for each pass.
+
+
+class Block(NamedTuple):
+    """The first `count` rows are the points `rows`, in standard coordinates."""
+
+    rows: slice
+    points: Array
+    weights: Array
+
+    @property
+    def count(self) -> np.int32:  # type: ignore[override]
+        return np.int32(self.rows.stop - self.rows.start)
+
+
+def block_rows(dim: int) -> int:
+    if jax.default_backend() != "cpu":
+        return max(1, _ACCELERATOR_BLOCK // dim)
+    return min(_MAX_CPU_ROWS, max(256, _CPU_BLOCK // dim))
+
+
+def filled(x: np.ndarray, rows: int, value: int = 0) -> np.ndarray:
+    """`x`, with rows of `value` added."""
+    out = np.full((rows, *x.shape[1:]), value, x.dtype)
+    out[: len(x)] = x
+    return out
+
+
+def standardised(x: Any, state: State) -> Any:
+    """The origin is taken off before rounding, so that float64 points lose less."""
+    wide = x.astype(np.result_type(x.dtype, state.unit.dtype)) if isinstance(x, np.ndarray) else x
+    return ((wide - state.origin[None]) / state.unit).astype(state.unit.dtype)
+
+
+def check_shape(points: Any) -> None:
+    if points.ndim != 2 or 0 in points.shape:
+        hint = " For one variable, pass points[:, None]." * (points.ndim == 1 and points.size > 0)
+        raise ValueError(
+            f"`points` must have shape [n, D] and not be empty, but has {points.shape}.{hint}"
+        )
+    if points.shape[1] > MAX_DIMENSION:
+        raise ValueError(
+            f"`points` has {points.shape[1]:,} columns, past the limit of {MAX_DIMENSION:,}. "
+            "Each row must be a point."
+        )
+
+
+def check_weights(weights: Any, n: int) -> None:
+    if weights.shape != (n,):
+        raise ValueError(f"`weights` must have shape ({n},), one a point, not {weights.shape}.")
+
+
+def _host_weights(weights: Any, n: int) -> np.ndarray:
+    """Checked, and scaled to a mean of 1."""
+    mass = np.asarray(check.as_arrays(weights=weights)[0][0], np.float64)
+    check_weights(mass, n)
+    check.refuse(~(np.isfinite(mass) & (mass >= 0)) | ~mass.any(), "weights", check.BAD_WEIGHTS)
+    mass = mass / mass.max()
+    return mass / mass.mean()
+
+
+class Points:
+    """`gauged` is a state with their standard coordinates and variance floor, and no components."""
+
+    def __init__(self, points: Any, weights: Any, regularization: float) -> None:
+        if check.is_traced(points, weights):
+            raise TypeError("This fit loops on the host. Under `jit`, use fit.init and fit.step.")
+        if not 0 < regularization < np.inf:
+            raise ValueError(f"`regularization` must be above 0, not {regularization}.")
+        (array,), self.dtype = check.as_arrays(points=points)
+        self.array = np.asarray(array)
+        check_shape(self.array)
+        self.n, self.dim = self.array.shape
+        self.weights = None if weights is None else _host_weights(weights, self.n)
+        self.size = block_rows(self.dim)
+        workers = min(worker_count(), -(-self.n // _MIN_SHARE))
+        rows, _ = even_split(self.n, even_split(self.n, self.size * workers)[0] // workers + 1)
+        rows = min(rows, self.size)
+        self.slices = [slice(i, min(i + rows, self.n)) for i in range(0, self.n, rows)]
+        self.gauged = self._gauge(regularization)
+        keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES
+        self._kept = list(map(self._block, self.slices)) if keeps else None
+
+    def _extent(self) -> np.ndarray:
+        low, high = np.full(self.dim, np.inf), np.full(self.dim, -np.inf)
+        for rows in self.slices:
+            x = self.array[rows]
+            if not (finite := np.isfinite(x)).all():
+                row = rows.start + int(finite.all(1).argmin())
+                raise ValueError(f"`points` at row {row} holds NaN or infinity. Remove that row.")
+            if self.weights is not None:
+                x = x[self.weights[rows] > 0]
+            if len(x):
+                low, high = np.minimum(low, x.min(0)), np.maximum(high, x.max(0))
+        if (low == high).all():
+            raise ValueError("`points` has no spread: its rows are all the same point.")
+        return high - low
+
+    def _gauge(self, regularization: float) -> State:
+        extent = self._extent()
+        sample = self.array[self.draw(np.random.default_rng(0), GAUGE_ROWS)]
+        _rounding.check_points(sample, extent)
+        narrow = (check.cast(x, self.dtype) for x in (sample, extent))
+        return on_host(gauge(*narrow, self.dtype.type(regularization)))
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Rows in proportion to their weights, with replacement, in order."""
+        chances = None if self.weights is None else self.weights / self.weights.sum()
+        return np.sort(rng.choice(self.n, count, p=chances))
+
+    def rows(self, index: Any) -> np.ndarray:
+        return standardised(self.array[index], self.gauged)
+
+    def mass(self, rows: slice) -> np.ndarray:
+        mass = np.ones(rows.stop - rows.start) if self.weights is None else self.weights[rows]
+        return mass.astype(self.dtype)
+
+    def _block(self, rows: slice) -> Block:
+        arrays = self.rows(rows), self.mass(rows)
+        return Block(rows, *(jax.device_put(filled(x, self.size)) for x in arrays))
+
+    def _blocks(self, part: slice) -> Iterator[Block]:
+        return iter(self._kept[part]) if self._kept else map(self._block, self.slices[part])
+
+    def fold(self, add: Callable[[Any, Block], Any], start: Callable[[], Any]) -> list[Any]:
+        """Each core's `total = add(total, block)` over its share of the blocks."""
+        workers = min(worker_count(), len(self.slices))
+
+        def work(worker: int) -> Any:
+            total = start()
+            for block in self._blocks(slice(worker, None, workers)):
+                total = jax.block_until_ready(add(total, block))
+            return total
+
+        return list(in_order(work, range(workers))) if workers > 1 else [work(0)]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr((self.array.shape, self.array.dtype, self.dtype)).encode())
+        for rows in self.slices:
+            digest.update(np.ascontiguousarray(self.array[rows]).data)
+        digest.update(b"" if self.weights is None else self.weights.data)
+        return digest.hexdigest()

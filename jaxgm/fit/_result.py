@@ -1,0 +1,156 @@
+"""What a fit returns."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxgm import _validation as check
+from jaxgm._mixture import Mixture
+from jaxgm._threads import in_order
+from jaxgm.fit import _storage
+from jaxgm.fit._points import block_rows, filled, standardised
+from jaxgm.fit._state import State
+from jaxgm.fit._steps import expect
+
+
+class History(NamedTuple):
+    """One entry for the start, and one after each step. Likelihoods are means over the points."""
+
+    n_components: np.ndarray
+    log_likelihood: np.ndarray
+
+    def plus(self, n_components: int, log_likelihood: float) -> "History":
+        return History(*map(np.append, self, (n_components, log_likelihood)))
+
+
+NO_HISTORY = History(np.zeros(0, int), np.zeros(0))
+
+
+def settled(history: History, tol: float) -> bool:
+    return any(abs(np.diff(history.log_likelihood[-2:])) < tol)
+
+
+def log_unit(state: State) -> Any:
+    """What a log density in standard coordinates exceeds the data's own by."""
+    return len(state.origin) * (jnp if check.is_traced(state) else np).log(state.unit)
+
+
+@jax.jit
+def _score(state: State, x: Array, count: Array) -> tuple[Array, Array]:
+    log_density, best = expect(state, 0, x, jnp.ones(len(x), x.dtype), count)[1]
+    return log_density - log_unit(state), jnp.where(jnp.isnan(log_density), -1, best)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted mixture, with an account of the fit. It holds live components only.
+
+    Attributes:
+        state: the parameters, as `step` takes them.
+        history: `.n_components` and `.log_likelihood`, from the start to the last step.
+        steps: how many M steps were taken.
+        converged: whether the fit stopped by its own rule, and not at `max_steps`.
+    """
+
+    state: State
+    history: History
+    steps: int
+    converged: bool
+
+    def __repr__(self) -> str:
+        return (
+            f"Fit({self.n_components} {self.state.covariance} components, steps={self.steps}, "
+            f"converged={self.converged}, log_likelihood={self.log_likelihood:.6g})"
+        )
+
+    @property
+    def n_components(self) -> int:
+        """K."""
+        return len(self.state.weights)
+
+    @property
+    def weights(self) -> Array:
+        """[K]."""
+        return jnp.asarray(self.state.weights)
+
+    @property
+    def means(self) -> Array:
+        """[K, D]."""
+        return self.state.means
+
+    @property
+    def covariances(self) -> Array:
+        """Variances [K] if spherical or [K, D] if diagonal; otherwise matrices [K, D, D]."""
+        return self.state.covariances
+
+    @property
+    def mixture(self) -> Mixture:
+        """The fit as a `Mixture`. It is built on each call, with D x D numbers a component."""
+        return self.state.mixture
+
+    @property
+    def log_likelihood(self) -> float:
+        """The mean log density of the points. NaN for a fit that is still under way."""
+        scores = self.history.log_likelihood
+        return float(scores[self.steps]) if len(scores) > self.steps else math.nan
+
+    def _scored(self, x: ArrayLike, which: int) -> Array:
+        (points,), _ = check.as_arrays(x=x)
+        dim = len(self.state.origin)
+        if points.shape[-1:] != (dim,):
+            raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
+        rows, size, state = points.reshape(-1, dim), block_rows(dim), jax.device_put(self.state)
+        if check.is_traced(jnp.zeros(()) + 0, rows) and len(rows):
+            scores = _score(state, standardised(rows, state), len(rows))
+            return scores[which].reshape(points.shape[:-1])
+
+        def score(start: int) -> np.ndarray:
+            block = np.asarray(rows[start : start + size])
+            if not (finite := np.isfinite(block).all(1)).all():
+                raise ValueError(f"`x` at row {start + finite.argmin()} {check.NOT_FINITE}")
+            z = filled(standardised(block, self.state), size)
+            return np.asarray(_score(state, z, np.int32(len(block)))[which])[: len(block)]
+
+        parts = list(in_order(score, range(0, max(1, len(rows)), size)))
+        return jnp.asarray(np.concatenate(parts).reshape(points.shape[:-1]))
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        """The log density at `x` [..., D], in bounded memory. To differentiate, use `.mixture`."""
+        return self._scored(x, 0)
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The index of the most responsible component for each of `x` [..., D]."""
+        return self._scored(x, 1)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write an .npz that `fit.load` reads. An earlier file is replaced only by a whole one."""
+        _storage.write(Path(path), self._arrays())
+
+    def _arrays(self) -> dict[str, Any]:
+        return {
+            **self.state._asdict(),
+            "means": self.means,
+            "covariances": self.covariances,
+            **{f"history_{name}": x for name, x in self.history._asdict().items()},
+            "steps": self.steps,
+            "converged": self.converged,
+        }
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Fit":
+        state = State(*(arrays[name] for name in State._fields))
+        history = History(*(arrays[f"history_{name}"] for name in History._fields))
+        return cls(state, history, int(arrays["steps"]), bool(arrays["converged"]))
+
+
+def load(path: str | os.PathLike) -> Fit:
+    """The fit in a file that `Fit.save` or a `checkpoint` wrote."""
+    return Fit._from_arrays(_storage.read(Path(path)))

@@ -1,0 +1,106 @@
+"""Where a fit starts: the data's own coordinates and scale, and k-means++."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgm._mixture import Mixture, shares
+from jaxgm.fit._state import State, widened
+from jaxgm.fit._steps import expect, maximise
+
+GAUGE_ROWS, _GAUGE_NEIGHBOURS = 256, 4
+_LLOYD_STEPS = 10
+# A start's variance, as a share of that within its clusters. Being narrow, it assigns as k-means does.
+NARROW = 1 / 4
+
+
+def seeding_rows(n_components: int) -> int:
+    """The most points that k-means++ looks at. More are sampled."""
+    return max(2**15, 32 * n_components)
+
+
+def _first_positive(*options: Array) -> Array:
+    return jnp.select([x > 0 for x in options[:-1]], options[:-1], options[-1])
+
+
+@jax.jit
+def gauge(sample: Array, extent: Array, regularization: Array | float) -> State:
+    """A state with no components, from a sample of the points and each column's whole range.
+
+    The variance floor follows the gaps between neighbouring points. The overall variance would make
+    it swamp clusters that are far apart, or any cluster if there is an outlier.
+    """
+    origin = jnp.quantile(sample, 0.5, 0, method="lower")
+    spread = abs(sample - origin[None]).mean(0)
+    z = (sample - origin[None]) / jnp.where(spread > 0, spread, 1)[None]
+    squares = ((z[:, None] - z[None]) ** 2).sum(-1).astype(jnp.float32)
+    _, near = lax.top_k(jnp.where(squares > 0, -squares, -jnp.inf), _GAUGE_NEIGHBOURS)
+    gaps = jnp.median(abs(sample[:, None] - sample[near]).mean(1), 0)
+    gaps = _first_positive(gaps, spread, extent)
+    unit = gaps.max()
+    floor = regularization * _first_positive(gaps / unit, jnp.ones_like(gaps)) ** 2
+    return State(None, None, None, origin, unit, floor)
+
+
+def _kmeans_plus_plus(key: Array, x: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): the seeds, and each point's d² to them."""
+    trials, lengths = 2 + int(math.log(count)), (x * x).sum(1)
+
+    def add(nearest: Array, key: Array) -> tuple[Array, tuple[Array, Array]]:
+        chances = weights * jnp.where(jnp.isinf(nearest), 1, nearest)
+        tried = jax.random.choice(key, len(x), (trials,), p=chances)
+        products = jnp.matmul(x[tried], x.T, precision=lax.Precision.HIGHEST)
+        rough = lengths[tried, None] - 2 * products + lengths[None]
+        seed = x[tried[(weights[None] * jnp.minimum(rough, nearest[None])).sum(1).argmin()]]
+        # Once every point is a seed, the rest start dead.
+        return jnp.minimum(nearest, ((x - seed[None]) ** 2).sum(1)), (seed, chances.sum() > 0)
+
+    nearest, seeds = lax.scan(add, jnp.full_like(weights, jnp.inf), jax.random.split(key, count))
+    return nearest, seeds
+
+
+@partial(jax.jit, static_argnames=("n_components", "covariance"))
+def seeded(
+    key: Array, gauged: State, x: Array, weights: Array, n_components: int, covariance: str
+) -> State:
+    """k-means++ and a few steps of k-means, on points in standard coordinates."""
+    nearest, (centres, alive) = _kmeans_plus_plus(key, x, weights, n_components)
+    dim, count = x.shape[1], len(x) - (weights[::-1] > 0).argmax()
+
+    def tied(state: State, variance: Array) -> State:
+        scale = jnp.sqrt(NARROW * variance + gauged.floor.mean())
+        live = (state.weights > 0).astype(x.dtype)
+        return state._replace(weights=live / live.sum(), scales=jnp.full_like(live, scale))
+
+    def lloyd(_: int, state: State) -> State:
+        state = maximise(state, expect(state, 1, x, weights, count)[0])
+        return tied(state, (state.weights * state.scales**2).sum())
+
+    start = gauged.with_components(alive, centres, None)
+    start = tied(start, (weights * nearest).sum() / weights.sum() / dim)
+    state = lax.fori_loop(0, _LLOYD_STEPS, lloyd, start)
+    return state._replace(scales=widened(state.scales, covariance, dim))
+
+
+def from_mixture(gauged: State, mixture: Mixture, covariance: str) -> State:
+    """A given start. A narrower form of covariance keeps its diagonal, or that diagonal's mean."""
+    if not isinstance(mixture, Mixture):
+        raise TypeError(f"`init` must be a gm.Mixture, not {type(mixture).__name__}.")
+    dim, dtype = len(gauged.origin), gauged.origin.dtype
+    if mixture.batch_shape or set(mixture.dims) != {dim}:
+        raise ValueError(
+            f"`init` must be one mixture in the points' {dim} dimensions. It has the batch shape "
+            f"{mixture.batch_shape} and dimensions {sorted(set(mixture.dims))}."
+        )
+    p = mixture.components
+    scales = p.chol / gauged.unit
+    if covariance != "full":
+        variances = (scales**2).sum(2)
+        scales = jnp.sqrt(variances if covariance == "diagonal" else variances.mean(1))
+    centres = (p.mean - gauged.origin[None]) / gauged.unit
+    return gauged.with_components(
+        *(x.astype(dtype) for x in (shares(mixture.weights), centres, scales))
+    )

@@ -1,0 +1,101 @@
+"""A mixture as the fitting steps hold it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._gaussian import Gaussian
+from jaxgm._mixture import Mixture
+
+COVARIANCES = "spherical", "diagonal", "full"  # `scales` has 1, 2 or 3 axes.
+
+
+class State(NamedTuple):
+    """The parameters of K components in D dimensions: what `init` and `step` return.
+
+    They are held in standard coordinates, (x - origin) / unit, so that the data's offset and units
+    cost no digits. A component of weight 0 is dead, and stays so.
+
+    Attributes:
+        weights: [K].
+        centres: the means, [K, D].
+        scales: standard deviations [K] or [K, D], or Cholesky factors [K, D, D].
+        origin: [D].
+        unit: a number.
+        floor: [D], what each step adds to the variances.
+    """
+
+    weights: Any
+    centres: Any
+    scales: Any
+    origin: Any
+    unit: Any
+    floor: Any
+
+    @property
+    def covariance(self) -> str:
+        """ "spherical", "diagonal" or "full"."""
+        return COVARIANCES[self.scales.ndim - 1]
+
+    @property
+    def means(self) -> Array:
+        """[K, D], in the data's own coordinates."""
+        return jnp.asarray(self.origin[None] + self.unit * self.centres)
+
+    @property
+    def covariances(self) -> Array:
+        """Variances [K] or [K, D], or matrices [K, D, D], as scikit-learn has them."""
+        scales = jnp.asarray(self.unit * self.scales)
+        if scales.ndim < 3:
+            return scales**2
+        return jnp.matmul(scales, scales.mT, precision=lax.Precision.HIGHEST)
+
+    @property
+    def mixture(self) -> Mixture:
+        """The same as a `Mixture`, which holds D x D numbers for each component."""
+        chol = widened(jnp.asarray(self.unit * self.scales), "full", len(self.origin))
+        return Mixture._unchecked(jnp.asarray(self.weights), Gaussian._unchecked(self.means, chol))
+
+    def with_components(self, weights: Any, centres: Any, scales: Any) -> "State":
+        return self._replace(weights=weights, centres=centres, scales=scales)
+
+    def only(self, index: Any) -> "State":
+        """The components `index`, with weights that sum to 1 again."""
+        weights = self.weights[index]
+        return self.with_components(
+            weights / weights.sum(), self.centres[index], self.scales[index]
+        )
+
+
+def widened(scales: Array, covariance: str, dim: int) -> Array:
+    """The same covariances, in a form with at least as many parameters."""
+    if scales.ndim == 1 and covariance != "spherical":
+        scales = jnp.broadcast_to(scales[:, None], (len(scales), dim))
+    if scales.ndim == 2 and covariance == "full":
+        scales = scales[:, :, None] * jnp.eye(dim, dtype=scales.dtype)[None]
+    return scales
+
+
+def on_host(state: State) -> State:
+    return jax.tree.map(np.asarray, state)
+
+
+def capacity(count: int) -> int:
+    """`count`, rounded up to one of a few sizes, so that a changing count seldom compiles."""
+    if count <= 256:
+        return 64 if count <= 64 else 256
+    step = 1 << ((count - 1).bit_length() - (1 if count <= 2048 else 3))
+    return -(-count // step) * step
+
+
+def padded(state: State) -> State:
+    """A state on the host, with dead components added up to its `capacity`."""
+    extra = capacity(len(state.weights)) - len(state.weights)
+    weights, centres, scales = (
+        np.concatenate([x, np.full((extra, *x.shape[1:]), fill, x.dtype)], dtype=state.unit.dtype)
+        for x, fill in zip(state[:3], (0, 0, 1), strict=True)
+    )
+    return state.with_components(weights, centres, scales)
