@@ -16,7 +16,7 @@ def mixtures(rng, n, m, k):
 
 
 def separated_centres(rng, count, dim, layout, gap=8.0):
-    """Centres at least `gap` apart: on a "lattice" of that pitch, "packed" at random, or "loose"."""
+    """Centres at least `gap` apart: on a "lattice", "packed" at random, or "loose"."""
     if layout == "lattice":
         if dim >= count:  # A simplex: every pair is at the least distance.
             return gap / 2**0.5 * np.eye(count, dim) @ rotations(rng, 1, dim)[0]

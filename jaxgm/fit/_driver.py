@@ -82,7 +82,7 @@ def drive(
     progress: Progress,
     checkpoint: str | os.PathLike | None,
 ) -> Fit:
-    """Advance a run until it is done. A checkpoint resumes only the same `task` on the same points."""
+    """Advance a run until it is done. A checkpoint resumes only the same `task` and points."""
     from tqdm import tqdm
 
     keeper = None

@@ -1,6 +1,7 @@
 """Expanding and approximate Gaussian mixtures (Avrithis and Kalantidis, ECCV 2012)."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,17 @@ from jaxgm._mixture import Mixture
 from jaxgm.fit import _neighbors
 from jaxgm.fit._driver import Progress, Run, digest, drive, key_words, whole_number
 from jaxgm.fit._em import REGULARIZATION
-from jaxgm.fit._neighbors import Search, SearchName
+from jaxgm.fit._neighbors import Finder, Search, SearchName
 from jaxgm.fit._phases import Method, first_memory
 from jaxgm.fit._points import Block, Points
 from jaxgm.fit._purge import squared_gaps
 from jaxgm.fit._result import NO_HISTORY, Fit
-from jaxgm.fit._start import NARROW, from_mixture
+from jaxgm.fit._start import GAUGE_ROWS, NARROW, from_mixture
 from jaxgm.fit._state import State, on_host
 
 _POINTS_PER_SEED = 16
-_FEW_SEEDS = 256  # Small data gets up to this many, at one for every two points.
-_MOST_DENSE_SEEDS = 1024  # Splits can add more.
+_FEW_SEEDS = 256  # Small data gets up to this many, at one for every four points.
+_MOST_DENSE_SEEDS = 2048  # Splits can add more.
 _SEEDS_PER_WORD = 2
 _SEEDING_ROUNDS = 4
 MAX_DENSE_COMPONENTS = 2**17
@@ -29,52 +30,64 @@ MAX_DENSE_COMPONENTS = 2**17
 
 def _seed_count(method: Method) -> int:
     n = method.points.n
-    few = min(n // 2, _FEW_SEEDS)
+    few = min(max(n // 4, min(n, 64) // 2), _FEW_SEEDS)
     if method.size:
         return min(n, max(few, _SEEDS_PER_WORD * method.size))
-    count, most = max(few, n // _POINTS_PER_SEED), _MOST_DENSE_SEEDS
-    return count if method.is_sparse(min(count, most)) else min(count, most)
+    count = max(few, n // _POINTS_PER_SEED)
+    dense = min(count, _MOST_DENSE_SEEDS, max(few, 1 << count.bit_length() - 1))
+    return count if count > _MOST_DENSE_SEEDS and method.is_sparse(dense) else dense
+
+
+def _distinct(rows: np.ndarray) -> np.ndarray:
+    return rows[list({row.tobytes(): i for i, row in enumerate(rows + 0)}.values())]
+
+
+def _gaps(x: np.ndarray, seeds: np.ndarray, find: Finder) -> np.ndarray:
+    """The squared distance from each of `x` to its nearest seed."""
+    steps = x - seeds[np.asarray(find(x))[:, 0]]
+    return np.einsum("ij,ij->i", steps, steps)
 
 
 def _seeded(method: Method) -> State:
     """Points drawn in rounds, each in proportion to its squared distance from the earlier ones."""
     points, rng, count = method.points, np.random.default_rng(method.seed), _seed_count(method)
-    search = method.search if method.is_sparse(count) else _neighbors.exact
-    nearest, seeds = np.full(points.n, np.inf), []
     # A large vocabulary is better for following the density of the points.
     rounds = 1 if method.size and count > _MOST_DENSE_SEEDS else min(count, _SEEDING_ROUNDS)
+    nearest = np.full(points.n, np.inf)
+    seeds: list[np.ndarray] = []
+
+    def come_nearer(new: np.ndarray, find: Finder, _: None, block: Block) -> None:
+        gaps = _gaps(np.asarray(block.points)[: block.count], new, find)
+        nearest[block.rows] = np.minimum(nearest[block.rows], gaps)
+
     for part in np.array_split(range(count), rounds):
-        if not nearest.any():
-            break
+        if seeds:
+            find = method.search_among(len(seeds[-1]))(seeds[-1], 1)
+            points.fold(partial(come_nearer, seeds[-1], find), lambda: None)
         (open_rows,) = np.nonzero(nearest)
+        if not len(open_rows):
+            break
         race = rng.exponential(size=len(open_rows)) / (nearest[open_rows] if seeds else 1)
-        new = np.unique(points.rows(np.sort(open_rows[np.argsort(race)[: len(part)]])), axis=0)
-        find = search(new, 1)
-
-        def lower(_: None, block: Block, new: np.ndarray = new, find: Any = find) -> None:
-            x = np.asarray(block.points)[: block.count]
-            gaps = x - new[np.asarray(find(x))[:, 0]]
-            nearest[block.rows] = np.minimum(nearest[block.rows], np.einsum("ij,ij->i", gaps, gaps))
-
-        points.fold(lower, lambda: None)
-        seeds.append(new)
+        winners = np.argpartition(race, min(len(part), len(race)) - 1)[: len(part)]
+        seeds.append(_distinct(points.rows(np.sort(open_rows[winners]))))
     centres = np.concatenate(seeds)
-    variance = NARROW * nearest.mean() / points.dim + points.gauged.floor.mean()
-    return _equal_weights(points, centres, np.full(len(centres), variance))
+    find = method.search_among(len(centres))(centres, 1)
+    within = _gaps(points.rows(points.draw(rng, GAUGE_ROWS)), centres, find).mean() / points.dim
+    return _equal_weights(points, centres, np.full(len(centres), NARROW * within))
 
 
 def _one_for_each_point(method: Method) -> State:
     """The paper's start: σ is the distance to the nearest other point."""
-    centres = np.unique(method.points.rows(slice(None)), axis=0)
-    search = method.search if method.is_sparse(len(centres)) else _neighbors.exact
-    near = _neighbors.among_themselves(search, centres, 2)
+    centres = _distinct(method.points.rows(slice(None)))
+    near = _neighbors.among_themselves(method.search_among(len(centres)), centres, 2)
     gaps = squared_gaps(centres, np.arange(len(centres)), near).max(1)
-    return _equal_weights(method.points, centres, gaps + method.points.gauged.floor.mean())
+    return _equal_weights(method.points, centres, gaps)
 
 
 def _equal_weights(points: Points, centres: np.ndarray, variances: np.ndarray) -> State:
     weights = np.full(len(centres), 1 / len(centres), points.dtype)
-    return points.gauged.with_components(weights, centres, np.sqrt(variances).astype(points.dtype))
+    scales = np.sqrt(variances + points.gauged.floor.mean()).astype(points.dtype)
+    return points.gauged.with_components(weights, centres, scales)
 
 
 def _fit(
@@ -96,7 +109,7 @@ def _fit(
     seed, finder = key_words(key), _neighbors.chosen(search)
     data = Points(points, None, REGULARIZATION)
     if settings["tol"] is None:
-        settings["tol"] = 1e-3 * data.dim if settings["size"] else 1e-4
+        settings["tol"] = data.dim * (1e-3 if settings["size"] else 1e-4)
     settings["tol"] = float(settings["tol"])
     method = Method(data, seed, search=finder, **settings)
     if (method.size or 0) > data.n:
@@ -150,7 +163,7 @@ def egm(
         published: use the paper's start and purge, and no merges or splits.
         max_steps: over all the phases.
         tol: the final EM stops once a step changes the mean log density by less than this. The
-            default is 1e-4, or with a `size`, 1e-3 for each dimension.
+            default is 1e-4 for each dimension, or 1e-3 with a `size`.
         progress: True shows a bar on a terminal. A function is given the Fit before each step.
         checkpoint: an .npz to save to along the way. The same call again resumes from it.
     """
@@ -182,9 +195,9 @@ def agm(
 
     Args:
         neighbors: how many components each point keeps.
-        search: "exact" looks at every mean, in JAX. "faiss" is approximate and sub-linear, and needs
-            the faiss extra. Or your own `search(means, m)`, which returns a function from queries
-            [q, D] to the indices [q, m] of near means, with -1 for none. Threads call it at once.
+        search: "exact" looks at every mean, in JAX. "faiss" is approximate and sub-linear, and
+            needs the faiss extra. Or your own `search(means, m)`, which returns a function from
+            queries [q, D] to the indices [q, m] of near means, or -1. Threads call that at once.
     """
     settings = {"tau": tau, "expansion": expansion, "size": size, "published": bool(published)}
     settings |= {

@@ -162,7 +162,7 @@ def em(
         "regularization": float(regularization),
     }
     data = Points(points, weights, regularization)
-    counted = data.n if data.weights is None else np.count_nonzero(data.weights)
+    counted = data.n if data.weights is None else int(np.count_nonzero(data.weights))
     _check_model((counted, data.dim), n_components, covariance)
     if init is not None and restarts > 1:
         raise ValueError("`init` is one start: pass it or `restarts`, not both.")

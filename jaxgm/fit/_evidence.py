@@ -5,7 +5,8 @@ a conjugate normal-inverse-gamma prior. It is a sum over the clusters, and each 
 cluster's size, mean and variance.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,41 +21,66 @@ def _log_gamma(x: np.ndarray) -> np.ndarray:
 
 
 class Prior(NamedTuple):
-    """Variances lie about `within`, and means about `centre` with variance `within / strength`."""
+    """Variances lie about `within`, and means lie about `centre` with the variance `total`."""
 
     n: int
     centre: np.ndarray
-    within: float
-    strength: float
+    within: Any
+    total: float
+
+    def log_concentration(self) -> float:
+        """Low enough that a point in a tail, or a few that are near by chance, found no cluster."""
+        return -math.log(self.n) - len(self.centre) / 5
+
+    def shrinkage(self, size: np.ndarray) -> np.ndarray:
+        """The variance of a mean once it has `size` points, as a share of that before."""
+        return self.within / (self.within + size * self.total)
 
 
 def prior_of(state: State, n: int) -> Prior:
     weights, centres = state.weights.astype(np.float64), state.centres.astype(np.float64)
     centre, within = weights @ centres, weights @ state.scales.astype(np.float64) ** 2
-    between = weights @ ((centres - centre) ** 2).mean(1)
-    return Prior(n, centre, within, within / (within + between))
+    total = within + weights @ ((centres - centre) ** 2).mean(1)
+    return Prior(n, centre, min(total, within * n / max(1, n - len(weights))), total)
 
 
 def _score(prior: Prior, size: np.ndarray, scatter: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """`scatter` is Σ ‖x - μ‖², and `offset` is ‖μ - centre‖²."""
-    dim, shrunk = len(prior.centre), prior.strength / (prior.strength + size)
-    shape, rate = 1 + size * dim / 2, 1 + (scatter + shrunk * size * offset) / (2 * prior.within)
-    likelihood = dim / 2 * np.log(shrunk) + _log_gamma(shape) - shape * np.log(rate)
-    # A concentration of 1 / n stops a lone point in a tail from founding a cluster.
-    return likelihood + _log_gamma(np.maximum(size, 1)) - np.log(prior.n)
+    half, shrinkage = len(prior.centre) / 2, prior.shrinkage(size)
+    # The prior on the variance is worth one point.
+    shape = half * (1 + size)
+    rate = half + (scatter + shrinkage * size * offset) / (2 * prior.within)
+    likelihood = half * np.log(half * shrinkage) - math.lgamma(half)
+    likelihood += _log_gamma(shape) - shape * np.log(rate)
+    return likelihood + _log_gamma(np.maximum(size, 1)) + prior.log_concentration()
 
 
 def merge_gains(prior: Prior, state: State, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[r, m]: the gain in score from merging each of `rows` with each in its row of `others`."""
-    sizes = prior.n * state.weights.astype(np.float64)
+    sizes = np.maximum(prior.n * state.weights.astype(np.float64), np.finfo(float).eps)
     scatters = sizes * len(prior.centre) * state.scales.astype(np.float64) ** 2
     offsets = ((state.centres - prior.centre) ** 2).sum(1)
-    alone, i, j = _score(prior, sizes, scatters, offsets), rows[:, None], others
-    size = np.maximum(sizes[i] + sizes[j], np.finfo(float).tiny)
+    i, j = rows[:, None], others
+    size = sizes[i] + sizes[j]
     between = sizes[i] * sizes[j] / size * squared_gaps(state.centres, rows, others)
+    scatter = scatters[i] + scatters[j] + between
     offset = np.maximum(sizes[i] * offsets[i] + sizes[j] * offsets[j] - between, 0) / size
-    gains = _score(prior, size, scatters[i] + scatters[j] + between, offset) - alone[i] - alone[j]
-    return np.where(i == j, -np.inf, gains)
+    # Wide clusters elsewhere must not blur two narrow ones.
+    prior = prior._replace(within=np.minimum(prior.within, 4 * scatter / size / len(prior.centre)))
+    apart = sum(_score(prior, sizes[k], scatters[k], offsets[k]) for k in (i, j))
+    return np.where(i == j, -np.inf, _score(prior, size, scatter, offset) - apart)
+
+
+def is_needless(state: State, n: int, losses: np.ndarray) -> np.ndarray:
+    """Whether a small component costs more than the log-likelihood `losses` of doing without it.
+
+    It finds those made of strays from several clusters, which no one merge would mend.
+    """
+    sizes, prior = n * state.weights, prior_of(state, n)
+    cost = (
+        -len(prior.centre) / 2 * np.log(prior.shrinkage(sizes)) - prior.log_concentration() + sizes
+    )
+    return (losses < cost) & (sizes < np.median(sizes) / 2)
 
 
 def merged(state: State, near: np.ndarray, n: int) -> tuple[State, np.ndarray]:

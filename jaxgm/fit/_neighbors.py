@@ -21,7 +21,12 @@ SearchName = Literal["exact", "faiss"]
 
 # Distances that are held at once, and the queries in one call.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**21, 2**27
-_QUERIES = 4096
+_QUERIES = 2048
+_HOST_PRODUCTS = 2**18  # Past this, BLAS starts threads, which then spin against XLA's.
+
+
+def _parts(x: np.ndarray, rows: int) -> list[np.ndarray]:
+    return np.split(x, range(rows, len(x), rows))
 
 
 def _least(table: Array, m: int) -> Array:
@@ -30,6 +35,8 @@ def _least(table: Array, m: int) -> Array:
     They lie in the m groups whose minima are least. Taking minima is far quicker than selecting.
     """
     rows, width = table.shape
+    if table.dtype != jnp.float32:  # XLA's quick selection on a CPU is for float32 only.
+        table = (table - table.min(1, keepdims=True)).astype(jnp.float32)
     groups = min(width, 1 << (width * m).bit_length() // 2)
     if groups < 2 * m or width % groups or jax.default_backend() != "cpu":
         return lax.top_k(-table, m)[1]
@@ -57,23 +64,30 @@ def _nearest(m: int, columns: Array, lengths: Array, queries: Array, count: Arra
 
 
 def exact(means: np.ndarray, m: int) -> Finder:
-    """Every mean is looked at, a block of queries at a time, in float32."""
-    means, size = means.astype(np.float32), capacity(len(means))
+    """Every mean is looked at, a block of queries at a time."""
+    size = capacity(len(means))
     lengths = filled((means**2).sum(1), size, np.inf)
     stored = jax.device_put((-2 * filled(means, size).T, lengths))
 
     def find(queries: np.ndarray) -> np.ndarray:
-        parts = (
-            queries[i : i + _QUERIES].astype(np.float32) for i in range(0, len(queries), _QUERIES)
-        )
-        return np.concatenate(
-            [
-                np.asarray(_nearest(m, *stored, filled(x, _QUERIES), np.int32(len(x))))[: len(x)]
-                for x in parts
-            ]
-        )
+        parts = _parts(queries, _QUERIES)
+        found = (_nearest(m, *stored, filled(x, _QUERIES), np.int32(len(x))) for x in parts)
+        return np.concatenate(list(found))[: len(queries)]
 
     return find
+
+
+def few(means: np.ndarray, m: int) -> Finder:
+    """`exact` for few means, on the host and in float64, with nothing to compile."""
+    columns = np.ascontiguousarray(-2 * means.T, np.float64)
+    lengths, rows = (columns**2).sum(0) / 4, max(16, _HOST_PRODUCTS // means.size)
+
+    def nearest(queries: np.ndarray) -> np.ndarray:
+        table = queries @ columns
+        table += lengths
+        return table.argmin(1)[:, None] if m == 1 else np.argpartition(table, m - 1, 1)[:, :m]
+
+    return lambda queries: np.concatenate(list(map(nearest, _parts(queries, rows))))
 
 
 def by_faiss(means: np.ndarray, m: int) -> Finder:
@@ -103,8 +117,6 @@ def chosen(search: SearchName | Search) -> Search:
 def among_themselves(search: Search, means: np.ndarray, m: int) -> np.ndarray:
     """[K, m]: the nearest means to each mean, itself included. A gap is filled with itself."""
     find = search(means, m)
-    starts = range(0, len(means), _QUERIES)
-    near = np.concatenate(
-        list(in_order(lambda i: np.asarray(find(means[i : i + _QUERIES])), starts))
-    )
+    parts = _parts(means, _QUERIES)
+    near = np.concatenate(list((in_order if len(parts) > 1 else map)(find, parts)))
     return np.where(near < 0, np.arange(len(means))[:, None], near)

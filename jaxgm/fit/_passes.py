@@ -1,7 +1,8 @@
 """One E step over all the points of a fit, a block at a time."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +11,47 @@ from jax import Array
 
 from jaxgm.fit._points import Block, Points, filled
 from jaxgm.fit._result import log_unit
-from jaxgm.fit._state import State, on_host
-from jaxgm.fit._steps import Expansion, Sums, expect, expect_among, maximise, no_sums
+from jaxgm.fit._state import State
+from jaxgm.fit._steps import Expansion, Scores, Sums, expect, expect_among, maximise, no_sums
 
 
 @partial(jax.jit, static_argnums=1)
-def _add_dense(state: State, parts: int, total: Sums | None, *block: Array) -> tuple[Sums, Array]:
-    sums, (_, best) = expect(state, parts, *block)
-    return jax.tree.map(jnp.add, total, sums), best
+def _add_dense(state: State, parts: int, total: Sums, *block: Array) -> tuple[Sums, Scores]:
+    sums, scores = expect(state, parts, *block)
+    return jax.tree.map(jnp.add, total, sums), scores
 
 
 _add_sparse = jax.jit(expect_among, static_argnums=2, donate_argnums=1)
-_no_sums = jax.jit(no_sums, static_argnums=1)
-_merge = jax.jit(partial(jax.tree.map, jnp.add))
-_maximise = jax.jit(maximise, static_argnums=2)
+
+
+@partial(jax.jit, static_argnums=2)
+def _maximise(state: State, totals: list[Sums], all_own: bool, expansion: Expansion | None) -> Any:
+    return maximise(state, jax.tree.map(lambda *x: sum(x), *totals), all_own, expansion)[:3]
 
 
 class Pass:
-    """The outcome of an E step: `log_likelihood`, `labels`, and the M step that follows from it."""
+    """The outcome of an E step: `log_likelihood`, and the M step that follows from it.
+
+    If it is labelled, it has each point's best component in `labels`, and its share in `shares`.
+    """
 
     def __init__(self, points: Points, state: State) -> None:
-        self.points, self.state = points, jax.device_put(state)
-        self.log_unit = float(log_unit(state))
+        self.points, self.host = points, state
+        # For a few blocks, passing the arrays each time is quicker than placing them once.
+        self.state = jax.device_put(state) if len(points.slices) > 8 else state
+        self.labels, self.shares = np.empty(points.n, np.int32), np.empty(points.n, np.float32)
 
-    def _finish(self, totals: list[Sums], all_own: bool) -> "Pass":
-        self.sums, self.all_own = reduce(_merge, totals), all_own
-        self.log_likelihood = float(self.sums.log_likelihood) / self.points.n - self.log_unit
+    def _label(self, block: Block, scores: Scores) -> None:
+        self.labels[block.rows] = np.asarray(scores.best)[: block.count]
+        self.shares[block.rows] = np.asarray(scores.share)[: block.count]
+
+    def _run(self, add: Callable[[Sums, Block], Sums], parts: int, all_own: bool) -> "Pass":
+        self.totals, self.all_own = (
+            self.points.fold(add, lambda: no_sums(self.state, parts)),
+            all_own,
+        )
+        total = sum(float(sums.log_likelihood) for sums in self.totals)
+        self.log_likelihood = total / self.points.n - float(log_unit(self.host))
         if not np.isfinite(self.log_likelihood):
             raise ValueError(
                 f"The likelihood is out of the range of {self.points.dtype}: some points are too "
@@ -45,33 +61,31 @@ class Pass:
 
     def over_all(self, labelled: bool = False) -> "Pass":
         """Every point meets every component. If `labelled`, its inner points are summed apart."""
-        self.labels = np.empty(self.points.n * labelled, np.int32)
 
         def add(total: Sums, block: Block) -> Sums:
-            total, best = _add_dense(self.state, 1 + labelled, total, *block[1:], block.count)
+            total, scores = _add_dense(self.state, 1 + labelled, total, *block[1:], block.count)
             if labelled:
-                self.labels[block.rows] = np.asarray(best)[: block.count]
+                self._label(block, scores)
             return total
 
-        return self._finish(
-            self.points.fold(add, lambda: _no_sums(self.state, 1 + labelled)), False
-        )
+        return self._run(add, 1 + labelled, all_own=False)
 
     def among(self, offers: Callable[[Block], np.ndarray], keep: int) -> "Pass":
         """Each point meets the components that it is offered, and `kept` holds its best `keep`."""
-        self.labels = np.empty(self.points.n, np.int32)
         self.kept = np.empty((self.points.n, keep), np.int32)
 
         def add(total: Sums, block: Block) -> Sums:
             offered = filled(offers(block).astype(np.int32), self.points.size)
-            total, found = _add_sparse(self.state, total, keep, *block[1:], block.count, offered)
-            self.labels[block.rows], self.kept[block.rows] = (
-                np.asarray(x)[: block.count] for x in found
+            total, (scores, kept) = _add_sparse(
+                self.state, total, keep, *block[1:], block.count, offered
             )
+            self._label(block, scores)
+            self.kept[block.rows] = np.asarray(kept)[: block.count]
             return total
 
-        return self._finish(self.points.fold(add, lambda: _no_sums(self.state, 2)), True)
+        return self._run(add, 2, all_own=True)
 
     def maximised(self, expansion: Expansion | None = None) -> State:
         amount = jax.tree.map(self.points.dtype.type, expansion)
-        return on_host(_maximise(self.state, self.sums, self.all_own, amount))
+        arrays = _maximise(self.state, self.totals, self.all_own, amount)
+        return self.host.with_components(*map(np.asarray, arrays))

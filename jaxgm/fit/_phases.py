@@ -1,4 +1,4 @@
-"""The steps by which EGM and AGM arrive at a number of components. docs/fitting.md explains them."""
+"""How EGM and AGM arrive at a number of components. docs/fitting.md gives the reasons."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -8,19 +8,22 @@ import numpy as np
 
 from jaxgm.fit import _evidence, _purge
 from jaxgm.fit._driver import Run
-from jaxgm.fit._neighbors import Search, among_themselves, exact
+from jaxgm.fit._neighbors import Search, among_themselves, exact, few
 from jaxgm.fit._passes import Pass
 from jaxgm.fit._points import Block, Points
-from jaxgm.fit._result import Fit, settled
+from jaxgm.fit._result import Fit, History, settled
 from jaxgm.fit._state import State, padded
 from jaxgm.fit._steps import Expansion
 
 _QUIET_SHARE = 0.01  # A step that changes a smaller share of the components is quiet.
-_QUIET_STEPS = 3  # This many in a row end a phase.
+_PATIENCE = 3  # As published, this many quiet steps in a row end the expansion.
+_SLOW_PURGE = 0.5  # Otherwise it ends when a step purges less than this: merging is then quicker.
+_MOST_HANDICAP = 30  # In nats, so that no weight underflows.
+_FEW_MEANS = 1024
 # Unchecked, a component in a crowd grows over its neighbours, and then over theirs.
 _MOST_EXPANSION = 2
 _MERGE_NEIGHBOURS = 8
-_SPLIT_STEPS = 4
+_SPLIT_STEPS = 6
 _SHRINK = 0.75  # With a `size`, each step keeps this share of the components.
 
 
@@ -68,10 +71,27 @@ class Method:
 
         return scored.among(offers, self.neighbors)
 
+    def search_among(self, count: int) -> Search:
+        """The search for all but the E step."""
+        return few if count <= _FEW_MEANS else self.search if self.is_sparse(count) else exact
+
     def _near(self, state: State, most: int) -> np.ndarray:
         count = len(state.weights)
-        search = self.search if self.is_sparse(count) else exact
-        return among_themselves(search, state.centres, min(count, most + 1))
+        return among_themselves(self.search_among(count), state.centres, min(count, most + 1))
+
+    def _merged(self, state: State, moved: np.ndarray) -> tuple[State, np.ndarray]:
+        while True:
+            count, near = len(state.weights), self._near(state, _MERGE_NEIGHBOURS)
+            state, target = _evidence.merged(state, near, self.points.n)
+            moved = np.append(target, -1)[moved]
+            if _is_quiet(count, len(state.weights)):
+                return state, moved
+
+    def _needless(self, state: State, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            losses = np.bincount(labels, -np.log1p(-shares), len(state.weights))
+        lent = self.points.n * state.weights * _lent(state, self.points.n)
+        return _evidence.is_needless(state, self.points.n, losses + lent)
 
     def _steadied(self, state: State, phase: Phase) -> State:
         """Each variance as if it had one more point, of the typical spread, so that none collapses.
@@ -82,7 +102,8 @@ class Method:
             return state
         sizes, variances = self.points.n * state.weights, state.scales**2
         extra = np.clip(3 - sizes, 0, 1) if phase == Phase.POLISH else 1
-        steadied = (sizes * variances + extra * (state.weights @ variances)) / (sizes + extra)
+        typical = np.minimum(state.weights @ variances, np.where(sizes < 8, np.inf, 4 * variances))
+        steadied = (sizes * variances + extra * typical) / (sizes + extra)
         return state._replace(scales=np.sqrt(steadied))
 
     def _purged(self, state: State) -> np.ndarray:
@@ -97,18 +118,22 @@ class Method:
         scores = _purge.overlaps(state, near, 0, (as_in_a_plane, as_in_a_plane))
         return np.argsort(np.argsort(scores, kind="stable")) < max(self.size, int(_SHRINK * count))
 
-    def _split(self, state: State, labels: np.ndarray, step: int) -> tuple[State, np.ndarray]:
-        """Fit two halves to each component's own points, and keep those that the evidence supports.
+    def _may_split(self, state: State, history: History) -> bool:
+        """Not if many were merged into these, and none is wider than most by 3 standard errors."""
+        count, dim = state.centres.shape
+        excess = (state.scales / np.median(state.scales)) ** 2 - 1
+        wide = (excess * np.sqrt(self.points.n * state.weights * dim / 2) > 3).any()
+        return bool(wide or not 4 <= count <= history.n_components[0] / 4)
 
-        Also returns each new component's parent.
-        """
+    def _split(self, state: State, labels: np.ndarray, step: int) -> State:
+        """Fit two halves to each component's own points, and keep those that gain."""
         count, rng = len(state.weights), np.random.default_rng([*self.seed, step])
-        # The halves start on either side of the mean, towards one of its points.
+        # One half starts at the mean, and the other a little towards one of its points.
         member = np.zeros(count, int)
         shuffled = rng.permutation(len(labels))
         member[labels[shuffled]] = shuffled
-        reach = (self.points.rows(member) - state.centres) / 2
-        centres = (state.centres[:, None] + [[1], [-1]] * reach[:, None]).reshape(2 * count, -1)
+        reach = (self.points.rows(member) - state.centres) / 3
+        centres = (state.centres[:, None] + [[1], [0]] * reach[:, None]).reshape(2 * count, -1)
         halves = state.with_components(
             np.repeat(state.weights / 2, 2), centres, np.repeat(state.scales / 4, 2)
         )
@@ -128,8 +153,7 @@ class Method:
             np.concatenate([a[~splits], b[both]])
             for a, b in zip(state[:3], halves[:3], strict=True)
         )
-        parents = np.r_[np.flatnonzero(~splits), np.flatnonzero(both) // 2]
-        return state.with_components(*arrays).only(slice(None)), parents
+        return state.with_components(*arrays).only(slice(None))
 
     def advance(self, run: Run) -> Run:
         """One E and M step, and then what the phase does to the components."""
@@ -147,45 +171,58 @@ class Method:
         moved = _places(state.weights > 0)
         state = state.only(state.weights > 0)
         if phase == Phase.WEIGH:
-            state, target = _evidence.merged(
-                state, self._near(state, _MERGE_NEIGHBOURS), self.points.n
-            )
-            moved = np.append(target, -1)[moved]
+            state, moved = self._merged(state, moved)
+            if _is_quiet(count, len(state.weights)):
+                stays = ~self._needless(state, moved[scored.labels], scored.shares)
+                state, moved = state.only(stays), _places(stays)[moved]
         state = self._steadied(state, phase)
         if phase == Phase.EXPAND:
             stays = self._purged(state)
             state, moved = state.only(stays), _places(stays)[moved]
-
-        quiet = count - len(state.weights) < max(1, _QUIET_SHARE * count)
-        memory["quiet"] = memory["quiet"] + 1 if quiet or phase == Phase.POLISH else 0
-        if phase == Phase.EXPAND and memory["quiet"] >= (1 if self.size else _QUIET_STEPS):
-            weighs = self.size is None and not self.published
-            memory |= {"phase": Phase.WEIGH if weighs else Phase.POLISH, "quiet": 0, "split_at": 0}
-        elif phase == Phase.WEIGH and memory["quiet"] >= _QUIET_STEPS - 1:
-            before, memory["quiet"] = len(state.weights), 0
-            # If merges undid the last splits, another round would go the same way.
-            if before > memory["split_at"] * (1 + _QUIET_SHARE):
-                state, parents = self._split(state, moved[scored.labels], fit.steps)
-                moved = np.append(np.unique(parents, return_index=True)[1], -1)[moved]
-            memory["split_at"] = before
-            if len(state.weights) == before:
-                memory["phase"] = Phase.POLISH
-        if memory["phase"] == Phase.WEIGH:
-            state = _handicapped(state, self.points.n)
         if scored.all_own:
             memory["kept"] = moved.astype(np.int32)[scored.kept]
+
+        left = len(state.weights)
+        memory["quiet"] = memory["quiet"] + 1 if _is_quiet(count, left) else 0
+        if phase == Phase.EXPAND:
+            phase = self._after_expanding(count, left, memory["quiet"])
+        elif phase == Phase.WEIGH and memory["quiet"]:
+            # If merges undid the last splits, another round would go the same way.
+            if not _is_quiet(left, memory["split_at"]) and self._may_split(state, history):
+                state = self._split(state, moved[scored.labels], fit.steps)
+            memory["split_at"] = left
+            if len(state.weights) == left:
+                phase = Phase.POLISH
+            else:
+                memory.pop("kept", None)
+        if phase != memory["phase"]:
+            memory |= {"phase": phase, "quiet": 0}
+        if phase == Phase.WEIGH:
+            state = _handicapped(state, self.points.n)
         return Run(Fit(state, history, fit.steps + 1, False), memory)
+
+    def _after_expanding(self, before: int, after: int, quiet: int) -> Phase:
+        if self.size is not None:
+            return Phase.POLISH if after <= self.size else Phase.EXPAND
+        if self.published:
+            return Phase.POLISH if quiet >= _PATIENCE else Phase.EXPAND
+        return Phase.WEIGH if after > (1 - _SLOW_PURGE) * before else Phase.EXPAND
+
+
+def _is_quiet(before: int, after: int) -> bool:
+    return before - after < max(1, _QUIET_SHARE * before)
+
+
+def _lent(state: State, n: int) -> np.ndarray:
+    """The log density, about D / N, that a mean of N points lends to each by being fitted to it."""
+    return state.centres.shape[1] / (n * state.weights + 1)
 
 
 def _handicapped(state: State, n: int) -> State:
-    """Lower each weight by the log density, about D / N, that a mean of N points lends to its own.
-
-    In high dimensions a few strays would otherwise hold on to a component of their own.
-    """
-    lent = state.centres.shape[1] / (n * state.weights + 1)
-    return state._replace(weights=state.weights * np.exp(np.maximum(lent.min() - lent, -30))).only(
-        slice(None)
-    )
+    """Without that loan. In high dimensions it lets a few strays hold a component of their own."""
+    lent = _lent(state, n)
+    weights = state.weights * np.exp(np.maximum(lent.min() - lent, -_MOST_HANDICAP))
+    return state._replace(weights=weights / weights.sum())
 
 
 def _places(stays: np.ndarray) -> np.ndarray:
@@ -193,4 +230,4 @@ def _places(stays: np.ndarray) -> np.ndarray:
 
 
 def first_memory() -> dict[str, Any]:
-    return {"phase": Phase.EXPAND, "quiet": 0}
+    return {"phase": Phase.EXPAND, "quiet": 0, "split_at": 0}

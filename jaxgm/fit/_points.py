@@ -16,10 +16,10 @@ from jaxgm.fit._start import GAUGE_ROWS, gauge
 from jaxgm.fit._state import State, on_host
 
 MAX_DIMENSION = 2**14
-# Numbers in a block. Every block is padded to one shape, so that no number of points compiles again.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**19, 2**24
+# Numbers in a block. All are padded to one shape, so that no number of points compiles again.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**17, 2**24
 _MAX_CPU_ROWS = 2**13
-_MIN_SHARE = 512  # Fewer rows do not repay a thread.
+_MIN_SHARE = 1024  # Fewer rows do not repay a thread.
 _MAX_KEPT_BYTES = 2**30  # Past this, blocks are made again for each pass.
 
 
@@ -41,7 +41,7 @@ def block_rows(dim: int) -> int:
     return min(_MAX_CPU_ROWS, max(256, _CPU_BLOCK // dim))
 
 
-def filled(x: np.ndarray, rows: int, value: int = 0) -> np.ndarray:
+def filled(x: np.ndarray, rows: int, value: float = 0) -> np.ndarray:
     """`x`, with rows of `value` added."""
     out = np.full((rows, *x.shape[1:]), value, x.dtype)
     out[: len(x)] = x
@@ -96,8 +96,7 @@ class Points:
         self.weights = None if weights is None else _host_weights(weights, self.n)
         self.size = block_rows(self.dim)
         workers = min(worker_count(), -(-self.n // _MIN_SHARE))
-        rows, _ = even_split(self.n, even_split(self.n, self.size * workers)[0] // workers + 1)
-        rows = min(rows, self.size)
+        rows = -(-even_split(self.n, self.size * workers)[0] // workers)
         self.slices = [slice(i, min(i + rows, self.n)) for i in range(0, self.n, rows)]
         self.gauged = self._gauge(regularization)
         keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES
@@ -122,8 +121,8 @@ class Points:
         extent = self._extent()
         sample = self.array[self.draw(np.random.default_rng(0), GAUGE_ROWS)]
         _rounding.check_points(sample, extent)
-        narrow = (check.cast(x, self.dtype) for x in (sample, extent))
-        return on_host(gauge(*narrow, self.dtype.type(regularization)))
+        sample, extent = (check.cast(x, self.dtype) for x in (sample, extent))
+        return on_host(gauge(sample, extent, self.dtype.type(regularization)))
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows in proportion to their weights, with replacement, in order."""

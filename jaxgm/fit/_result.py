@@ -45,7 +45,7 @@ def log_unit(state: State) -> Any:
 
 @jax.jit
 def _score(state: State, x: Array, count: Array) -> tuple[Array, Array]:
-    log_density, best = expect(state, 0, x, jnp.ones(len(x), x.dtype), count)[1]
+    log_density, best, _ = expect(state, 0, x, jnp.ones(len(x), x.dtype), count)[1]
     return log_density - log_unit(state), jnp.where(jnp.isnan(log_density), -1, best)
 
 

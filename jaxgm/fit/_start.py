@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ from jaxgm._mixture import Mixture, shares
 from jaxgm.fit._state import State, widened
 from jaxgm.fit._steps import expect, maximise
 
-GAUGE_ROWS, _GAUGE_NEIGHBOURS = 256, 4
+GAUGE_ROWS, _GAUGE_STRIDE, _GAUGE_NEIGHBOURS = 256, 16, 4
 _LLOYD_STEPS = 10
-# A start's variance, as a share of that within its clusters. Being narrow, it assigns as k-means does.
+# A start's variance, as a share of that within its clusters: it assigns much as k-means does.
 NARROW = 1 / 4
 
 
@@ -22,31 +23,31 @@ def seeding_rows(n_components: int) -> int:
     return max(2**15, 32 * n_components)
 
 
-def _first_positive(*options: Array) -> Array:
-    return jnp.select([x > 0 for x in options[:-1]], options[:-1], options[-1])
-
-
-@jax.jit
-def gauge(sample: Array, extent: Array, regularization: Array | float) -> State:
+def gauge(sample: Any, extent: Any, regularization: Any) -> State:
     """A state with no components, from a sample of the points and each column's whole range.
 
     The variance floor follows the gaps between neighbouring points. The overall variance would make
-    it swamp clusters that are far apart, or any cluster if there is an outlier.
+    it swamp clusters that are far apart, or any cluster if there is an outlier. It takes NumPy and
+    JAX arrays alike.
     """
-    origin = jnp.quantile(sample, 0.5, 0, method="lower")
+    xp, middle = sample.__array_namespace__(), len(sample) // 2
+    origin = xp.sort(sample, axis=0)[middle]
     spread = abs(sample - origin[None]).mean(0)
-    z = (sample - origin[None]) / jnp.where(spread > 0, spread, 1)[None]
-    squares = ((z[:, None] - z[None]) ** 2).sum(-1).astype(jnp.float32)
-    _, near = lax.top_k(jnp.where(squares > 0, -squares, -jnp.inf), _GAUGE_NEIGHBOURS)
-    gaps = jnp.median(abs(sample[:, None] - sample[near]).mean(1), 0)
-    gaps = _first_positive(gaps, spread, extent)
+    z = (sample - origin[None]) / xp.where(spread > 0, spread, 1)[None]
+    steps = z[::_GAUGE_STRIDE, None] - z[None]
+    squares = (steps * steps).sum(-1)
+    near = xp.argsort(xp.where(squares > 0, squares, xp.inf), axis=1)[:, :_GAUGE_NEIGHBOURS]
+    gaps = xp.median(abs(sample[::_GAUGE_STRIDE, None] - sample[near]).mean(1), axis=0)
+    for fallback in spread, extent:
+        gaps = xp.where(gaps > 0, gaps, fallback)
     unit = gaps.max()
-    floor = regularization * _first_positive(gaps / unit, jnp.ones_like(gaps)) ** 2
-    return State(None, None, None, origin, unit, floor)
+    return State(
+        None, None, None, origin, unit, regularization * xp.where(gaps > 0, gaps / unit, 1) ** 2
+    )
 
 
-def _kmeans_plus_plus(key: Array, x: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): the seeds, and each point's d² to them."""
+def _kmeans_plus_plus(key: Array, x: Array, weights: Array, count: int) -> tuple[Array, Any]:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): each point's d², then the live seeds."""
     trials, lengths = 2 + int(math.log(count)), (x * x).sum(1)
 
     def add(nearest: Array, key: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -22,8 +22,9 @@ from jaxgm._linalg.scalars import epsilon, stored
 from jaxgm.fit._state import State
 
 # Numbers in a chunk's largest table. On a CPU it stays in the cache.
-_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**16, 2**26
-_MIN_ROWS = 128  # Fewer would starve the matrix products.
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**14, 2**26
+_MIN_ROWS = 64  # Fewer would starve the matrix products. A wide table takes up to four times this.
+_LARGE_DIMENSION, _FEW_COMPONENTS = 24, 16
 # A variance within this many roundings of the sum that it was taken from is not resolved.
 _NOISE = 16
 
@@ -40,8 +41,16 @@ class Sums(NamedTuple):
         log_likelihood: weighted, in standard coordinates.
     """
 
-    features: Array
-    log_likelihood: Array
+    features: Any
+    log_likelihood: Any
+
+
+class Scores(NamedTuple):
+    """What an E step finds for each point."""
+
+    log_density: Array
+    best: Array  # The most responsible component.
+    share: Array  # Its responsibility.
 
 
 class Expansion(NamedTuple):
@@ -70,6 +79,12 @@ def _columns(state: State) -> Array:
     return state.scales[:, None] if state.scales.ndim == 1 else state.scales
 
 
+def _repays_sharing(state: State) -> bool:
+    """The D² / 2 features of a point take longer to form than a few large matrices to apply."""
+    count, dim = state.centres.shape
+    return state.covariance != "full" or dim < _LARGE_DIMENSION or count > _FEW_COMPONENTS
+
+
 def frames_of(state: State, all_own: bool = False) -> Frames:
     scales, dim = _columns(state), state.centres.shape[1]
     full = scales.ndim == 3
@@ -80,8 +95,8 @@ def frames_of(state: State, all_own: bool = False) -> Frames:
     variance = (scales**2).sum(2) if full else scales**2
     # The size of the terms that cancel in the shared form. It may cost up to half the digits.
     cancelled = (precision * (state.centres**2 + variance)).sum(1) - dim
-    own = (cancelled > epsilon(scales) ** -0.5) & (state.weights > 0)
-    return Frames(whitener, peak, own | all_own)
+    own = (cancelled > epsilon(scales) ** -0.5) | (all_own or not _repays_sharing(state))
+    return Frames(whitener, peak, own & (state.weights > 0))
 
 
 def _features(z: Array, covariance: str, axis: int = 0) -> Array:
@@ -92,6 +107,14 @@ def _features(z: Array, covariance: str, axis: int = 0) -> Array:
     else:
         products = z * z if covariance == "diagonal" else (z * z).mean(axis, keepdims=True)
     return jnp.concatenate([jnp.ones_like(lax.slice_in_dim(z, 0, 1, axis=axis)), z, products], axis)
+
+
+def _summed_features(z: Array, weights: Array, covariance: str) -> Array:
+    if covariance != "full":
+        return _matmul(_features(z, covariance), weights)
+    weighted = z * weights[None]
+    products = _matmul(weighted, z.T)[np.triu_indices(len(z))]
+    return jnp.concatenate([weights.sum(keepdims=True), weighted.sum(1), products])
 
 
 def _coefficients(state: State, frames: Frames) -> Array:
@@ -108,19 +131,24 @@ def _coefficients(state: State, frames: Frames) -> Array:
 
 
 def no_sums(state: State, parts: int) -> Sums:
-    z = jax.ShapeDtypeStruct((state.centres.shape[1], 1), state.centres.dtype)
-    count = len(jax.eval_shape(partial(_features, covariance=state.covariance), z))
-    return Sums(jnp.zeros((len(state.weights), parts, count), z.dtype), jnp.zeros((), z.dtype))
+    (count, dim), dtype = state.centres.shape, state.centres.dtype
+    features = 1 + dim + (1, dim, dim * (dim + 1) // 2)[state.scales.ndim - 1]
+    return Sums(np.zeros((count, parts, features), dtype), np.zeros((), dtype))
 
 
-def _responsibilities(table: Array, axis: int) -> tuple[Array, Array, Array]:
-    """From weighted log densities: the responsibilities, the log density, and the best's place."""
+def _responsibilities(table: Array, axis: int) -> tuple[Array, Scores]:
+    """From a table of weighted log densities."""
     top = table.max(axis, keepdims=True)
     terms = jnp.exp(table - top)
     total = terms.sum(axis, keepdims=True)
     places = lax.broadcasted_iota(jnp.int32, table.shape, axis)
     best = jnp.where(table == top, places, table.shape[axis]).min(axis)
-    return terms * stored(1 / total), (top + jnp.log(total)).squeeze(axis), best
+    share = stored(1 / total)
+    return terms * share, Scores((top + jnp.log(total)).squeeze(axis), best, share.squeeze(axis))
+
+
+def _total(weights: Array, scores: Scores) -> Array:
+    return jnp.where(weights > 0, weights * scores.log_density, 0).sum()
 
 
 def _over_chunks(
@@ -132,7 +160,8 @@ def _over_chunks(
     """
     n = len(rows[0])
     entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
-    size = min(n, max(_MIN_ROWS, 1 << (max(1, entries // width).bit_length() - 1)))
+    wanted = max(entries // width, min(4 * _MIN_ROWS, width // 8), _MIN_ROWS)
+    size = min(n, 1 << wanted.bit_length() - 1)
 
     def step(i: Array, carry: Any) -> Any:
         # The last chunk is moved back to fit. The rows that it repeats get no weight.
@@ -150,16 +179,18 @@ def _over_chunks(
 
 def expect(
     state: State, parts: int, points: Array, weights: Array, count: Array | int
-) -> tuple[Sums, tuple[Array, Array]]:
-    """The E step over every component: the sums, and each point's log density and best component.
+) -> tuple[Sums, Scores]:
+    """The E step over every component.
 
     Two `parts` need spherical components. With none, only the points are scored.
     """
     frames, covariance = frames_of(state), state.covariance
-    coefficients = _coefficients(state, frames)
+    coefficients, any_shared = _coefficients(state, frames), _repays_sharing(state)
     alive = (state.weights > 0)[:, None]
     coefficients = jnp.where(alive & ~frames.own[:, None], coefficients, 0)
     (listed,) = jnp.nonzero(frames.own, size=len(frames.own))
+
+    width = max(coefficients.shape if any_shared else state.centres.shape)
 
     def for_each_own(update: Callable[[Array], Array], table: Array) -> Array:
         def step(i: Array, table: Array) -> Array:
@@ -174,35 +205,33 @@ def expect(
             return _times(frames.whitener[k], x - state.centres[k][:, None])
 
         features = _features(x, covariance)
-        table = for_each_own(lambda k: -(white(k) ** 2).sum(0) / 2, _matmul(coefficients, features))
-        shares, log_density, best = _responsibilities(table + frames.peak[:, None], 0)
+        shape = len(coefficients), len(points)
+        shared = _matmul(coefficients, features) if any_shared else jnp.zeros(shape, x.dtype)
+        table = for_each_own(lambda k: -(white(k) ** 2).sum(0) / 2, shared)
+        shares, scores = _responsibilities(table + frames.peak[:, None], 0)
         if parts == 0:
-            return sums, (log_density, best)
+            return sums, scores
         shares, totals = shares * weights[None], sums.features
         if parts == 2:
-            inner = jnp.take_along_axis(shares, best[None], 0, mode="clip")[0]
+            best, inner = scores.best, scores.share * weights
             shares = jnp.where(jnp.arange(len(shares))[:, None] == best[None], 0, shares)
             in_own = (points - state.centres[best]) * frames.whitener[best]
             z = jnp.where(frames.own[best][:, None], in_own, points)
             totals = totals.at[best, 1].add(inner[:, None] * _features(z, covariance, 1))
-        added = for_each_own(
-            lambda k: _matmul(_features(white(k), covariance), shares[k]),
-            _matmul(shares, features.T),
-        )
-        likelihood = sums.log_likelihood + jnp.where(weights > 0, weights * log_density, 0).sum()
-        return Sums(totals.at[:, 0].add(added), likelihood), (log_density, best)
+        shared = _matmul(shares, features.T) if any_shared else jnp.zeros_like(totals[:, 0])
+        added = for_each_own(lambda k: _summed_features(white(k), shares[k], covariance), shared)
+        likelihood = sums.log_likelihood + _total(weights, scores)
+        return Sums(totals.at[:, 0].add(added), likelihood), scores
 
-    return _over_chunks(
-        visit, no_sums(state, parts), max(coefficients.shape), count, weights, points
-    )
+    return _over_chunks(visit, no_sums(state, parts), width, count, weights, points)
 
 
 def expect_among(
     state: State, sums: Sums, keep: int, points: Array, weights: Array, count: Array, offered: Array
-) -> tuple[Sums, tuple[Array, Array]]:
+) -> tuple[Sums, tuple[Scores, Array]]:
     """The E step over each point's best `keep` of the spherical components `offered` [n, c] to it.
 
-    An offer may be -1, for none, or a repeat. Also returns each point's best, and all that it kept.
+    An offer may be -1, for none, or a repeat. Also returns those that each point kept.
     Every component is in its own frame.
     """
     frames = frames_of(state, all_own=True)
@@ -219,14 +248,17 @@ def expect_among(
             # XLA's quick selection on a CPU is for float32 only.
             _, places = lax.top_k((table - table.max(1, keepdims=True)).astype(jnp.float32), keep)
             table, offered = (jnp.take_along_axis(x, places, 1) for x in (table, offered))
-        shares, log_density, best = _responsibilities(table, 1)
+        shares, scores = _responsibilities(table, 1)
         shares = jnp.where(weights[:, None] > 0, shares * weights[:, None], 0)
-        inner = jnp.arange(keep)[None] == best[:, None]
+        inner = jnp.arange(keep)[None] == scores.best[:, None]
         features = shares[..., None] * _features(white(offered), "spherical", 2)
-        likelihood = sums.log_likelihood + jnp.where(weights > 0, weights * log_density, 0).sum()
+        likelihood = sums.log_likelihood + _total(weights, scores)
         sums = Sums(sums.features.at[offered, inner.astype(jnp.int32)].add(features), likelihood)
         kept = jnp.where(table > -jnp.inf, offered, -1)
-        return sums, (jnp.where(inner, offered, 0).sum(1, dtype=jnp.int32), kept)
+        return sums, (
+            scores._replace(best=jnp.where(inner, offered, 0).sum(1, dtype=jnp.int32)),
+            kept,
+        )
 
     return _over_chunks(visit, sums, keep * points.shape[1], count, weights, points, offered)
 

@@ -18,7 +18,7 @@ _REQUIRED = *State._fields, "history_n_components", "history_log_likelihood", "s
 
 def write(path: Path, arrays: dict[str, Any]) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, jaxgm_fit=FORMAT, **{name: np.asarray(x) for name, x in arrays.items()})
+        np.savez(file, jaxgm_fit=FORMAT, **arrays)
 
 
 def _check(arrays: dict[str, np.ndarray]) -> None:
