@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,30 @@ def _pool(workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, __name__)
 
 
+def _in_this_scope(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A scoped setting holds only in the thread that made it, so it is carried over."""
+    x64, device = jax.config.read("jax_enable_x64"), jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def scoped(*args: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return jax.block_until_ready(function(*args))
+
+    return scoped
+
+
+def on_devices(function: Callable[[int], Any], devices: dict[int, Any], at_once: bool) -> list[Any]:
+    """function(i) with devices[i] as the default device, if that is not None."""
+
+    def placed(i: int) -> Any:
+        with nullcontext() if devices[i] is None else jax.default_device(devices[i]):
+            return function(i)
+
+    if len(devices) == 1 or not at_once:
+        return list(map(placed, devices))
+    with ThreadPoolExecutor(len(devices)) as pool:
+        return list(pool.map(_in_this_scope(placed), devices))
+
+
 def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """`map`, with a thread for each core. Only a few results wait to be taken."""
     workers = worker_count()
@@ -30,12 +55,7 @@ def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[A
     if workers == 1 or threading.current_thread().name.startswith(__name__):
         yield from map(function, items)
         return
-    x64 = jax.config.read("jax_enable_x64")
-
-    def compute(item: Any) -> Any:
-        with jax.enable_x64(x64):  # A scoped setting holds only in the thread that made it.
-            return jax.block_until_ready(function(item))
-
+    compute = _in_this_scope(function)
     waiting: deque[Future] = deque()
     try:
         for item in items:

@@ -1,5 +1,6 @@
 """Checks on input. Concrete faults raise; traced ones are left for the caller to turn into NaN."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,8 +16,16 @@ BAD_WEIGHTS = "must be finite and non-negative, and not all zero."
 ASYMMETRIC = "is not symmetric. If only noise made it so, pass (cov + cov.mT) / 2."
 
 
+_probe = jax.jit(lambda: 0)
+
+
 def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def is_staging() -> bool:
+    """Whether code is being traced for compiling, as under `jit`, even with concrete arguments."""
+    return is_traced(_probe())
 
 
 def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
@@ -133,3 +142,16 @@ def not_symmetric(matrix: Array, scale: Array) -> Array:
     # The floor admits float64 matrices that were computed in float32.
     tolerance = max(1e-6, float(jnp.finfo(matrix.dtype).eps) ** 0.5)
     return (jnp.abs(matrix - matrix.mT) > tolerance * scale).any((-2, -1))
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def key_words(key: Array) -> list[int]:
+    """The numbers in a `jax.random` key, of either style."""
+    if not hasattr(key, "dtype") or not (key.dtype == np.uint32 or "key" in str(key.dtype)):
+        raise TypeError(f"`key` must be a jax.random key, such as jax.random.key(0), not {key!r}.")
+    return np.ravel(jax.random.key_data(key)).tolist()

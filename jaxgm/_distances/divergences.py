@@ -52,16 +52,20 @@ def _unit_cross(pair: Pair) -> tuple[Array, Array]:
     return dense.matmul(dense.transpose(unit_q), unit_p), size_p * size_q
 
 
-def _squared_wasserstein(pair: Pair) -> Array:
-    """Bures' term as min ‖Lp - Lq Q‖² over rotations Q, in which nothing cancels."""
+def turned_factor(pair: Pair) -> Array:
+    """Lq Q, for the rotation Q that brings it nearest to Lp."""
     cross, _ = _unit_cross(pair)
     factors = svd(cross)
     rotation = pair.identity_if_same_covariance(singular_map(jnp.ones_like, cross, factors))
-    turned = dense.matmul(dense.lower(pair.chol_q), rotation)
-    bures = dense.squared_norm(dense.lower(pair.chol_p) - turned)
     return nan_unless(
-        dense.every(factors.s >= 0), dense.squared_norm(pair.mean_q - pair.mean_p) + bures
+        dense.every(factors.s >= 0)[None, None], dense.matmul(dense.lower(pair.chol_q), rotation)
     )
+
+
+def _squared_wasserstein(pair: Pair) -> Array:
+    """Bures' term as min ‖Lp - Lq Q‖² over rotations Q, in which nothing cancels."""
+    bures = dense.squared_norm(dense.lower(pair.chol_p) - turned_factor(pair))
+    return dense.squared_norm(pair.mean_q - pair.mean_p) + bures
 
 
 def _squared_wasserstein_by_traces(pair: Pair) -> Array:

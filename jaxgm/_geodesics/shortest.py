@@ -57,7 +57,13 @@ _find = two_pass(
 )
 _gradient = batched(_gradient_formula, (2, *PAIR_RANKS))
 _log = batched(_log_formula, (2, *PAIR_RANKS))
+_velocity = batched(lambda solved, *pair: velocities(Pair(*pair), solved)[:2], (2, *PAIR_RANKS))
 _geodesic = batched(_geodesic_formula, (0, 2, *PAIR_RANKS))
+
+
+def whitened_log(*pair: Array) -> tuple[Array, Array]:
+    """`log` from a pair's leaves, in the frame where p is N(0, I)."""
+    return _velocity(_find(*pair).lifted, *pair)
 
 
 @jax.custom_jvp

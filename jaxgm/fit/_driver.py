@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import operator
 import os
 import time
 from collections.abc import Callable
@@ -11,15 +10,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
+from jaxgm._progress import terminal_bar
 from jaxgm.fit import _storage
 from jaxgm.fit._points import Points
 from jaxgm.fit._result import Fit
 
 Progress = bool | Callable[[Fit], None]
 
-_QUIET_SECONDS = 3  # A shorter fit shows no bar.
 # Steps take at least this many times as long as the checkpoints between them.
 _WORK_PER_SAVE = 20
 
@@ -30,19 +28,6 @@ class Run(NamedTuple):
     fit: Fit
     memory: dict[str, Any]
     done: bool = False
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or operator.index(value) < least:
-        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
-    return operator.index(value)
-
-
-def key_words(key: Array) -> list[int]:
-    """The numbers in a `jax.random` key, of either style."""
-    if not hasattr(key, "dtype") or not (key.dtype == np.uint32 or "key" in str(key.dtype)):
-        raise TypeError(f"`key` must be a jax.random key, such as jax.random.key(0), not {key!r}.")
-    return np.ravel(jax.random.key_data(key)).tolist()
 
 
 def digest(tree: Any) -> str:
@@ -83,15 +68,10 @@ def drive(
     checkpoint: str | os.PathLike | None,
 ) -> Fit:
     """Advance a run until it is done. A checkpoint resumes only the same `task` and points."""
-    from tqdm import tqdm
-
     keeper = None
     if checkpoint is not None:
         keeper = _Checkpoint(Path(checkpoint), task | {"points": points.digest()})
-    hidden = None if progress is True else True  # None: shown on a terminal.
-    with tqdm(
-        desc=task["method"], unit=" steps", delay=_QUIET_SECONDS, leave=False, disable=hidden
-    ) as bar:
+    with terminal_bar(progress is True, "steps") as bar:
         run = (keeper and keeper.resume()) or start()
         try:
             while not run.done:

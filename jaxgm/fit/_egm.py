@@ -9,8 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgm._mixture import Mixture
+from jaxgm._validation import key_words, whole_number
 from jaxgm.fit import _neighbors
-from jaxgm.fit._driver import Progress, Run, digest, drive, key_words, whole_number
+from jaxgm.fit._driver import Progress, Run, digest, drive
 from jaxgm.fit._em import REGULARIZATION
 from jaxgm.fit._neighbors import Finder, Search, SearchName
 from jaxgm.fit._phases import Method, first_memory

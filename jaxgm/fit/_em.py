@@ -9,18 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from jaxgm import _validation as check
 from jaxgm._linalg.scalars import nan_unless
+from jaxgm._mesh import by_rows, mesh_of
 from jaxgm._mixture import Mixture, shares
-from jaxgm.fit._driver import Progress, Run, digest, drive, key_words, whole_number
+from jaxgm._validation import key_words, whole_number
+from jaxgm.fit._driver import Progress, Run, digest, drive
 from jaxgm.fit._passes import Pass
 from jaxgm.fit._points import Points, check_shape, check_weights, filled, standardised
 from jaxgm.fit._result import NO_HISTORY, Fit, log_unit, settled
 from jaxgm.fit._start import GAUGE_ROWS, from_mixture, gauge, seeded, seeding_rows
 from jaxgm.fit._state import COVARIANCES, State, on_host
-from jaxgm.fit._steps import expect, maximise
+from jaxgm.fit._steps import Sums, expect, maximise
 
 Covariance = Literal["full", "diagonal", "spherical"]
 REGULARIZATION = 1e-6
@@ -79,9 +82,12 @@ def init(
     return jax.tree.map(partial(nan_unless, ok), state)
 
 
-@jax.jit
-def step(state: State, points: ArrayLike, weights: ArrayLike | None = None) -> tuple[State, Array]:
+def step(
+    state: State, points: ArrayLike, weights: ArrayLike | None = None, *, mesh: Mesh | None = None
+) -> tuple[State, Array]:
     """One step of EM: the next state, and the mean log density of `points` under this one.
+
+    The points are shared among the devices of `mesh`, or those that they are spread over.
 
     >>> import jax
     >>> points = jax.numpy.array([[0.0], [2.0], [50.0], [52.0]])
@@ -89,12 +95,26 @@ def step(state: State, points: ArrayLike, weights: ArrayLike | None = None) -> t
     >>> sorted(state.means[:, 0].round(4).tolist())
     [1.0, 51.0]
     """
+    (x,), _ = check.as_arrays(points=points)
+    return _step(mesh_of(mesh, x), state, x, None if weights is None else jnp.asarray(weights))
+
+
+@partial(jax.jit, static_argnums=0)
+def _step(mesh: Any, state: State, points: Array, weights: Array | None) -> tuple[State, Array]:
+    def add_up(rows: tuple[Array, Array], state: State) -> Sums:
+        x, mass = rows
+        return expect(state, 1, standardised(x, state), mass.astype(state.unit.dtype), len(x))[0]
+
     x, mass = _arrays(points, weights)
     if x.shape[1] != len(state.origin):
         raise ValueError(
             f"`points` must have the state's {len(state.origin)} columns, not {x.shape[1]}."
         )
-    sums, _ = expect(state, 1, standardised(x, state), mass.astype(state.unit.dtype), len(x))
+    sums = (
+        add_up((x, mass), state)
+        if mesh is None
+        else by_rows(add_up, mesh, (x, mass), state, add=True)
+    )
     return maximise(state, sums), sums.log_likelihood - log_unit(state)
 
 

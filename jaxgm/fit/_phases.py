@@ -67,6 +67,8 @@ class Method:
             fresh, (rows,) = np.full_like(kept[block.rows], -1), np.nonzero(stale[block.rows])
             if find and len(rows):
                 fresh[rows] = find(np.asarray(block.points)[rows])
+                if fresh.max() >= len(state.weights) or (fresh[rows] < 0).all(1).any():
+                    raise ValueError("`search` must find at least one of the means for each query.")
             return np.hstack([fresh, kept[block.rows]])
 
         return scored.among(offers, self.neighbors)
@@ -130,7 +132,7 @@ class Method:
         count, rng = len(state.weights), np.random.default_rng([*self.seed, step])
         # One half starts at the mean, and the other a little towards one of its points.
         member = np.zeros(count, int)
-        shuffled = rng.permutation(len(labels))
+        shuffled = rng.permutation(np.flatnonzero(labels >= 0))
         member[labels[shuffled]] = shuffled
         reach = (self.points.rows(member) - state.centres) / 3
         centres = (state.centres[:, None] + [[1], [0]] * reach[:, None]).reshape(2 * count, -1)

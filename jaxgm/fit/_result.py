@@ -108,7 +108,7 @@ class Fit:
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
         rows, size, state = points.reshape(-1, dim), block_rows(dim), jax.device_put(self.state)
-        if check.is_traced(jnp.zeros(()) + 0, rows) and len(rows):
+        if (check.is_traced(rows) or check.is_staging()) and len(rows):
             scores = _score(state, standardised(rows, state), len(rows))
             return scores[which].reshape(points.shape[:-1])
 

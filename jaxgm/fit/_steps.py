@@ -231,7 +231,8 @@ def expect_among(
 ) -> tuple[Sums, tuple[Scores, Array]]:
     """The E step over each point's best `keep` of the spherical components `offered` [n, c] to it.
 
-    An offer may be -1, for none, or a repeat. Also returns those that each point kept.
+    An offer may be a repeat, or negative for none. A point that is offered none is left out.
+    Also returns those that each point kept.
     Every component is in its own frame.
     """
     frames = frames_of(state, all_own=True)
@@ -240,6 +241,7 @@ def expect_among(
         def white(index: Array) -> Array:
             return (points[:, None] - state.centres[index]) * frames.whitener[index]
 
+        weights = jnp.where((offered >= 0).any(1), weights, 0)
         table = frames.peak[offered] - (white(offered) ** 2).sum(-1) / 2
         earlier = np.tri(offered.shape[1], k=-1, dtype=bool)[None]
         repeat = ((offered[:, :, None] == offered[:, None]) & earlier).any(-1)

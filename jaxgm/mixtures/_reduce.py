@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgm._distances.moments import refined
 from jaxgm._distances.pair import PAIR_RANKS, Pair
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
@@ -33,21 +34,8 @@ def _merge(w: Array, v: Array, *lanes: Array) -> tuple[Array, Array, Array]:
     return mean, chol, w * growth_p + v * growth_q
 
 
-def _moments(*lanes: Array) -> tuple[Array, Array]:
-    """The first and second moments of q, in the frame where p is N(0, I)."""
-    mean, chol = Pair(*lanes).whitened()
-    return mean, dense.matmul(chol, dense.transpose(chol)) + dense.outer(mean, mean)
-
-
-def _from_moments(mean: Array, chol: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    """The Gaussian with these moments in the frame where N(mean, chol cholᵀ) is N(0, I)."""
-    factor = dense.cholesky(dense.symmetric_part(second) - dense.outer(first, first))
-    return mean + dense.matvec(chol, first), dense.matmul(chol, factor)
-
-
 _merged = batched(_merge, (0, 0, *PAIR_RANKS))
 _merge_cost = batched(lambda *lanes: _merge(*lanes)[2], (0, 0, *PAIR_RANKS))
-_whitened_moments, _coloured = batched(_moments, PAIR_RANKS), batched(_from_moments, PAIR_RANKS)
 
 
 def _cluster(n: int, weights: Array, mean: Array, chol: Array) -> tuple[Array, Array, Array]:
@@ -90,9 +78,8 @@ def _reduce_one(n: int, weights: Array, mean: Array, chol: Array) -> tuple[Array
     totals = add(weights)
     mass = jnp.where(totals[group] == 0, 1, weights)
     share = mass / add(mass)[group]
-    # Taking the moments again gives the derivatives. In these frames they are well conditioned.
-    first, second = _whitened_moments(*(x[group] for x in frames), mean, chol)
-    mean, chol = _coloured(*frames, add(share[:, None] * first), add(share[:, None, None] * second))
+    # Taking the moments again gives the derivatives.
+    mean, chol = refined((frames[0], frames[1]), Gaussian._unchecked(mean, chol), share, group)
     ok = jnp.isfinite(chol).all() & jnp.isfinite(mean).all()
     return nan_unless(ok, totals), nan_unless(ok, mean), nan_unless(ok, chol)
 

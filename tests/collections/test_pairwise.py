@@ -1,10 +1,13 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxgm as gm
-from tests.helpers import close, wishart
+from jaxgm._collections import tiles
+from tests.helpers import close, mixtures, wishart
 
 
 def test_an_asymmetric_metric_is_not_mirrored():
@@ -47,6 +50,47 @@ def test_inside_transformations_and_scoped_settings():
         narrow = gm.pairwise(gm.kl, wishart(0, 301, 2, np.float32), wishart(1, 407, 2, np.float32))
     assert narrow.dtype == np.float32
     close(narrow, table, 1e-4)
+
+
+def test_a_symmetric_metric_is_computed_once_for_each_pair():
+    xs = wishart(0, 700, 2)
+    for metric in gm.fisher_rao, gm.jeffreys:
+        table, full = gm.pairwise(metric, xs), gm.pairwise(metric, xs, xs)
+        assert (table == table.T).all()
+        close(table, full, 1e-11)
+    weights = np.random.default_rng(0).standard_normal((700, 700))
+
+    def weighted(table):
+        return jax.value_and_grad(lambda xs: (weights * table(xs)).sum())(xs)
+
+    close(
+        weighted(partial(gm.pairwise, gm.jeffreys)),
+        weighted(lambda xs: gm.jeffreys(xs[:, None], xs)),
+        1e-9,
+    )
+    a = mixtures(0, 4, 2, 2)
+    one_way = gm.pairwise(partial(gm.mixtures.transport, ground=gm.kl), a)
+    assert abs(one_way - one_way.T).max() > 0.1
+
+
+def test_a_memory_mapped_output_with_progress(tmp_path):
+    xs, reports = wishart(0, 700, 2), []
+    out = np.lib.format.open_memmap(tmp_path / "table.npy", "w+", np.float32, (700, 700))
+    assert gm.pairwise(gm.jeffreys, xs, out=out, progress=lambda *done: reports.append(done)) is out
+    close(np.load(tmp_path / "table.npy"), gm.pairwise(gm.jeffreys, xs), 1e-7)
+    assert len(reports) > 2
+    assert reports[-1] == (700**2, 700**2)
+    with pytest.raises(ValueError, match=r"shape \(700, 3\)"):
+        gm.pairwise(gm.kl, xs, xs[:3], out=out)
+
+
+def test_another_size_does_not_compile_the_solver_again():
+    gm.pairwise(gm.fisher_rao, wishart(0, 3, 2))
+    compiled = tiles._listed._cache_size()
+    for n, m in (1, 70_001), (9000, 2), (40, 41):
+        xs, ys = wishart(0, n, 2), wishart(1, m, 2)
+        close(gm.pairwise(gm.fisher_rao, xs, ys)[-1, -1], gm.fisher_rao(xs[-1], ys[-1]))
+    assert tiles._listed._cache_size() == compiled
 
 
 def test_large_matrices_on_threads_do_not_deadlock():

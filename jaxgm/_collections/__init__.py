@@ -1,0 +1,1 @@
+"""Sets of Gaussians or mixtures: their tables, neighbours, barycentres and clusters."""

@@ -1,0 +1,158 @@
+"""The nearest items of a database to each query."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from jaxgm._collections import metrics
+from jaxgm._collections.metrics import Metric, crossing
+from jaxgm._collections.pairwise import window
+from jaxgm._collections.shortlist import Shortlist, search
+from jaxgm._collections.tiles import pairs_per_tile, rows_of, to_host
+from jaxgm._linalg.batching import even_split
+from jaxgm._linalg.scalars import standing_for
+from jaxgm._mesh import by_rows, mesh_of
+from jaxgm._progress import progress_bar
+from jaxgm._threads import on_devices
+from jaxgm._validation import is_staging, is_traced
+
+
+def _flagged(distances: Any, indices: Any, failed: Any) -> tuple[Any, Any]:
+    """With a pair that failed, if `failed` [q] names one, in the last place."""
+    xp, k = distances.__array_namespace__(), distances.shape[1]
+    last = (failed >= 0)[:, None] & (xp.arange(k) == k - 1)[None] & ~xp.isnan(distances)
+    distances, indices = xp.where(last, np.nan, distances), xp.where(last, failed[:, None], indices)
+    return distances, xp.where(xp.isnan(distances) & (xp.arange(k) == 0)[None], -1, indices)
+
+
+def _every_pair(metric: Metric, k: int, queries: Any, database: Any) -> tuple[Array, Array]:
+    """The search as one compiled loop."""
+    n, pairs = len(database), pairs_per_tile(queries, database)
+    width, blocks = even_split(n, max(k, pairs))
+
+    def one(query: Any) -> tuple[Array, Array, Array]:
+        def table(start: Array) -> Array:
+            return crossing(metric, query[None], window(database, start, width))[0]
+
+        def step(state: Any, block: Array) -> Any:
+            start = jnp.minimum(block * width, n - width)
+            values, index = table(start), start + jnp.arange(width, dtype=jnp.int32)
+            failed = jnp.minimum(state[2], jnp.where(jnp.isnan(values), index, n).min())
+            seen = index < block * width
+            new = jnp.where(seen, np.nan, values), jnp.where(seen, n, index)
+            merged = lax.sort(tuple(map(jnp.append, state[:2], new)), num_keys=2)
+            return (merged[0][:k], merged[1][:k], failed), None
+
+        empty = jnp.full(k, np.nan, jax.eval_shape(table, jnp.int32(0)).dtype)
+        start = empty, jnp.full(k, n, jnp.int32), jnp.int32(n)
+        return lax.scan(step, start, jnp.arange(blocks, dtype=jnp.int32))[0]
+
+    distances, indices, failed = lax.map(one, queries, batch_size=max(1, pairs // width))
+    return _flagged(distances, indices, jnp.where(failed == n, -1, failed))
+
+
+@partial(jax.jit, static_argnums=0)
+def _differentiable(metric: Metric, queries: Any, database: Any, found: Any) -> tuple[Array, Array]:
+    again = jax.vmap(jax.vmap(metric, (None, 0)))(queries, database[found[1]])
+    return standing_for(again, found[0]), found[1]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _compiled(
+    metric: Metric, k: int, mesh: Any, queries: Any, database: Any
+) -> tuple[Array, Array]:
+    def run(queries: Any, database: Any) -> tuple[Array, Array]:
+        found = _every_pair(metric, k, *lax.stop_gradient((queries, database)))
+        return _differentiable(metric, queries, database, lax.stop_gradient(found))
+
+    return (
+        run(queries, database) if mesh is None else by_rows(run, mesh, queries, database, add=False)
+    )
+
+
+def _from_the_host(
+    metric: Metric, k: int, mesh: Mesh | None, queries: Any, database: Any, progress: Any
+) -> tuple[Array, Array]:
+    """Each device searches its own share of the database."""
+    devices = [None] if mesh is None else list(mesh.devices.flat)
+    edges = np.linspace(0, len(database), len(devices) + 1).astype(int)
+    own = [i for i, d in enumerate(devices) if d is None or d.process_index == jax.process_index()]
+    total = len(queries) * int(sum(edges[i + 1] - edges[i] for i in own))
+    with progress_bar(progress, total, "pairs") as count:
+
+        def share(i: int) -> Shortlist:
+            part = rows_of(database, slice(edges[i], edges[i + 1]))
+            return search(metric, queries, part, k, count).counted_from(edges[i])
+
+        lists = on_devices(share, {i: devices[i] for i in own}, metrics.is_ours(metric))
+    best = Shortlist.joined(lists)
+    if len(own) < len(devices):
+        from jax.experimental import multihost_utils
+
+        gathered = multihost_utils.process_allgather(best)
+        best = Shortlist.joined([rows_of(gathered, i) for i in range(jax.process_count())])
+    distances, indices = _flagged(best.distances, best.indices, best.doubted(metric))
+    return jnp.asarray(distances), jnp.asarray(indices, jnp.int32)
+
+
+def nearest(
+    metric: Metric,
+    queries: Any,
+    database: Any,
+    k: int,
+    *,
+    progress: bool | Callable[[int, int], None] = True,
+    mesh: Mesh | None = None,
+) -> tuple[Array, Array]:
+    """For each query, the `k` least of metric(query, database[j]), in order, and their indices j.
+
+    The result is that of sorting `pairwise`'s table, with ties in order of index, but the table is
+    never held. For `fisher_rao`, lower bounds rule out most pairs unsolved, except under `jit` or
+    `vmap`. The distances are differentiable.
+
+    A pair that gives NaN is never passed over in silence. Unless a bound shows that it is too far
+    to matter, it takes the last place, with the distance NaN. In the first place, its index is -1.
+
+    Args:
+        metric: as for `pairwise`.
+        queries: Gaussians or mixtures, in any batch shape. The results are [*batch_shape, k].
+        database: a batch of at least `k`.
+        k: how many to find. Under `jit` it is static.
+        progress: as for `pairwise`.
+        mesh: devices to share the work among. The default is those that the inputs are spread over.
+
+    >>> database = gm.Gaussian([[0], [5], [1], [5]], [[1]])
+    >>> gm.nearest(gm.fisher_rao, gm.Gaussian([4], [[1]]), database, 3)[1].tolist()
+    [1, 3, 2]
+    """
+    metric, k = metrics.checked(metric), operator.index(k)
+    metrics.check_collection("database", database)
+    batch = getattr(queries, "batch_shape", (0,))
+    if len(batch) != 1:
+        queries = jax.tree.map(
+            lambda x: x.reshape(np.prod(batch, dtype=int), *x.shape[len(batch) :]), queries
+        )
+    metrics.check_collection("queries", queries)
+    if not 1 <= k <= len(database):
+        raise ValueError(f"`k` must be from 1 to the database's {len(database)} items, not {k}.")
+    mesh, traced = mesh_of(mesh, database, queries), is_traced(queries, database)
+    values = lax.stop_gradient((queries, database)) if traced else (queries, database)
+    if (
+        is_traced(values)
+        or is_staging()
+        or not len(queries)
+        or metrics.holds_tracers(metric, *values)
+    ):
+        found = _compiled(metric, k, mesh, queries, database)
+    else:
+        found = _from_the_host(metric, k, mesh, to_host(values[0]), to_host(values[1]), progress)
+        if traced:
+            found = _differentiable(metric, queries, database, found)
+    return found if len(batch) == 1 else jax.tree.map(lambda x: x.reshape(*batch, k), found)

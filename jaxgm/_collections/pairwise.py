@@ -1,0 +1,152 @@
+"""Distances between all the pairs of two collections."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from jaxgm._collections import metrics
+from jaxgm._collections.metrics import Metric, crossing
+from jaxgm._collections.tiles import Tiles, pairs_per_tile, to_host
+from jaxgm._linalg.batching import even_split
+from jaxgm._mesh import by_rows, mesh_of
+from jaxgm._progress import progress_bar
+from jaxgm._validation import is_staging, is_traced
+
+_ALIGNMENT = 64  # Bytes. XLA takes over a NumPy array without a copy only if it is aligned so.
+
+
+def _tiling(xs: Any, ys: Any, upper: bool) -> tuple[tuple[int, int], np.ndarray]:
+    """The shape of a tile, and each tile's first row and column.
+
+    Every tile has one shape: one that would overhang is moved back, to overlap its neighbour.
+    """
+    n, m, pairs = len(xs), len(ys), pairs_per_tile(xs, ys)
+    width, columns = even_split(m, max(math.isqrt(pairs), 0 if upper else pairs // n))
+    height, rows = (width, columns) if upper else even_split(n, max(1, pairs // width))
+    corners = np.indices((rows, columns)).reshape(2, -1).T * (height, width)
+    return (height, width), corners[(corners[:, 0] <= corners[:, 1]) | (not upper)].astype(np.int32)
+
+
+def _place(table: Array, tile: Array, corner: Any, upper: bool) -> Array:
+    """Add the part of `tile` that is new. Overwriting would make a gradient copy the table."""
+    start = jnp.minimum(corner, np.subtract(table.shape, tile.shape).astype(np.int32))
+    rows, columns = (start[i] + lax.broadcasted_iota(jnp.int32, tile.shape, i) for i in (0, 1))
+    new = (rows >= corner[0]) & (columns >= corner[1])
+    window = lax.ScatterDimensionNumbers((0, 1), (), (0, 1))
+    if upper:
+        mirrored = jnp.where(new & (rows < columns), tile, 0).T
+        table, new = lax.scatter_add(table, start[::-1], mirrored, window), new & (rows <= columns)
+    return lax.scatter_add(table, start, jnp.where(new, tile, 0), window)
+
+
+def window(items: Any, start: Array, size: int) -> Any:
+    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), items)
+
+
+def _in_a_loop(metric: Metric, upper: bool, xs: Any, ys: Any) -> Array:
+    if len(xs) * len(ys) == 0:
+        return crossing(metric, xs, ys)
+    shape, corners = _tiling(xs, ys, upper)
+
+    def tile(at: Any) -> Array:
+        return crossing(metric, window(xs, at[0], shape[0]), window(ys, at[1], shape[1]))
+
+    if len(corners) > 1:  # A gradient computes each tile again, and keeps no intermediates.
+        tile = jax.checkpoint(tile, prevent_cse=False)
+    table = jnp.zeros((len(xs), len(ys)), jax.eval_shape(tile, corners[0]).dtype)
+    return lax.scan(lambda table, at: (_place(table, tile(at), at, upper), None), table, corners)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _compiled(metric: Metric, upper: bool, mesh: Any, xs: Any, ys: Any) -> Array:
+    if mesh is None:
+        return _in_a_loop(metric, upper, xs, ys)
+    return by_rows(partial(_in_a_loop, metric, False), mesh, xs, ys, add=False)
+
+
+def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def filled(tiles: Tiles, upper: bool, out: Any = None, count: Callable[[int], Any] = int) -> Any:
+    """The table on the host. `count` is told of each tile's pairs."""
+    for rows, columns, values in tiles.table(upper):
+        if out is None:
+            out = _aligned((len(tiles.xs), len(tiles.ys)), values.dtype)
+        if upper and rows == columns:
+            values = np.where(np.tri(len(values), dtype=bool), values.T, values)
+        elif upper:
+            out[columns, rows] = values.T
+        out[rows, columns] = values
+        count(values.size * (1 + (upper and rows != columns)))
+    return out
+
+
+def _check_out(out: Any, shape: tuple[int, int]) -> None:
+    if getattr(out, "shape", None) != shape or isinstance(out, Array) or out.dtype.kind != "f":
+        raise ValueError(
+            f"`out` must be a NumPy array of floats with shape {shape}, such as "
+            f'np.lib.format.open_memmap("table.npy", "w+", float, {shape}).'
+        )
+
+
+def pairwise(
+    metric: Metric,
+    xs: Any,
+    ys: Any = None,
+    *,
+    out: Any = None,
+    progress: bool | Callable[[int, int], None] = True,
+    mesh: Mesh | None = None,
+) -> Any:
+    """The [n, m] table of metric(xs[i], ys[j]), for batches of Gaussians or of mixtures.
+
+    The table is filled tile by tile, so the memory used beyond it is bounded, in a gradient too. On
+    a CPU, jaxgm's own distances use every core, except under a transformation such as `jit`.
+
+    Args:
+        metric: any of the distances, or a JAX function of two items that returns a number. Compiled
+            code is kept for each function: define your own once, not in each call.
+        xs: n items.
+        ys: m items. Without them it is `xs` again, and a jaxgm distance that is symmetric is
+            computed for half of the pairs. Yours is not assumed to be.
+        out: a NumPy array to fill and return. It may be memory-mapped.
+        progress: True shows a bar on a terminal, once a table has taken a few seconds. A function
+            is given the pairs done and their total. On an accelerator it needs `out`.
+        mesh: devices to share the rows among. The default is those that the inputs are spread over.
+
+    >>> xs = gm.Gaussian([[0], [0]], [[[1]], [[4]]])
+    >>> [[round(float(x), 3) for x in row] for row in gm.pairwise(gm.kl, xs)]
+    [[0.0, 0.318], [0.807, 0.0]]
+    """
+    metric = metrics.checked(metric)
+    upper, ys = ys is None and metrics.is_symmetric(metric), xs if ys is None else ys
+    metrics.check_collection("xs", xs)
+    metrics.check_collection("ys", ys)
+    shape, concrete = (len(xs), len(ys)), not (is_traced(xs, ys) or is_staging())
+    if out is not None:
+        _check_out(out, shape)
+        if not concrete or mesh is not None:
+            raise ValueError("`out` is filled from the host: not under `jit`, nor with a `mesh`.")
+    else:
+        mesh = mesh_of(mesh, xs, ys)
+        by_host = concrete and mesh is None and jax.default_backend() == "cpu" and all(shape)
+        if not by_host or metrics.holds_tracers(metric, xs, ys):
+            return _compiled(metric, upper, mesh, xs, ys)
+    if 0 in shape:
+        return out
+    with progress_bar(progress, math.prod(shape), "pairs") as count:
+        table = filled(Tiles(metric, to_host(xs), to_host(ys)), upper, out, count)
+    if isinstance(out, np.memmap):
+        out.flush()
+    return jax.device_put(table, may_alias=True) if out is None else out

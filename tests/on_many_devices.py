@@ -1,0 +1,83 @@
+"""A program that checks sharded results against those of one device. test_devices.py runs it.
+
+python -m tests.on_many_devices [PORT PROCESS]
+"""
+
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jaxlib import _jax
+
+import jaxgm as gm
+from experiments import families
+from tests.helpers import close, mixtures, wishart
+
+
+def whole(tree):
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def check(mesh, metric):
+    def spread(x):
+        return jax.make_array_from_callback(
+            x.shape, NamedSharding(mesh, PartitionSpec(mesh.axis_names)), x.__getitem__
+        )
+
+    def local(tree):
+        return jax.tree.map(np.asarray, tree)
+
+    arrays = families.wishart(np.random.default_rng(0), 40, 2)
+    xs, ys = local(gm.Gaussian(*arrays)), local(wishart(1, 203, 2))
+    sharded, expected = gm.Gaussian(*map(spread, arrays)), gm.pairwise(metric, xs, ys)
+    table = gm.pairwise(metric, sharded, ys)
+    assert table.addressable_shards[0].data.shape == (10, 203)
+    close(whole(table), expected)
+    close(whole(gm.pairwise(gm.kl, ys, xs, mesh=mesh)), gm.pairwise(gm.kl, ys, xs))
+    close(whole(gm.kl(sharded, ys[0])), gm.kl(xs, ys[0]))
+    a = local(mixtures(0, 6, 2, 2))
+    close(
+        whole(gm.pairwise(gm.mixtures.cauchy_schwarz, a, mesh=mesh)),
+        gm.pairwise(gm.mixtures.cauchy_schwarz, a),
+        atol=1e-14,
+    )
+
+    close(gm.nearest(metric, xs, ys, 60, mesh=mesh), gm.nearest(metric, xs, ys, 60), 0)
+    close(gm.nearest(metric, ys, sharded, 3), gm.nearest(metric, ys, xs, 3), 0)
+
+    def loss(xs, mesh):
+        return (
+            gm.pairwise(gm.kl, xs, ys, mesh=mesh).sum()
+            + gm.nearest(gm.kl, xs, ys, 2, mesh=mesh)[0].sum()
+        )
+
+    gradient = jax.jit(jax.grad(loss), static_argnums=1)
+    close(whole(gradient(sharded, mesh)), gradient(xs, None), 1e-10)
+
+    points = np.random.default_rng(0).standard_normal((1000, 2))
+    state = local(gm.fit.init(jax.random.key(0), points, 3))
+    close(whole(gm.fit.step(state, spread(points))), gm.fit.step(state, points), 1e-10)
+    close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
+
+
+def main(port=None, process=None):
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", 2 if port else 4)
+    if port:
+        # JAX has no setting for where Gloo listens. It would use the address of the host's name.
+        _jax.make_gloo_tcp_collectives = partial(
+            _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
+        )
+        address = f"127.0.0.1:{port}"
+        jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
+    check(jax.make_mesh((4,), ("devices",), (AxisType.Auto,)), gm.fisher_rao)
+    if not port:
+        check(jax.make_mesh((2, 2), ("x", "y"), (AxisType.Explicit,) * 2), gm.kl)
+    print("The results agree.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
