@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 
@@ -30,6 +31,12 @@ def placed(tree: Any, mesh: Any, *axes: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, sharding)
 
 
+def whole(x: Any) -> Any:
+    """On every device, if it is explicitly sharded. JAX refuses to index such an array."""
+    sharding = jax.typeof(x).sharding
+    return placed(x, sharding.mesh) if any(sharding.spec) else x
+
+
 def by_rows(f: Callable[[Any, Any], Any], mesh: Any, rows: Any, shared: Any, *, add: bool) -> Any:
     """Under `jit`: f(its share of `rows`, `shared`) on each device.
 
@@ -51,3 +58,16 @@ def by_rows(f: Callable[[Any, Any], Any], mesh: Any, rows: Any, shared: Any, *, 
     )
     result = run(placed(rows, mesh, axes), placed(shared, mesh))
     return placed(result, mesh)[:n] if extra and not add else result
+
+
+def to_host(items: Any) -> Any:
+    """As NumPy arrays, gathered from other processes if need be."""
+
+    def fetch(leaf: Any) -> np.ndarray:
+        if getattr(leaf, "is_fully_addressable", True):
+            return np.asarray(leaf)
+        from jax.experimental import multihost_utils
+
+        return multihost_utils.process_allgather(leaf, tiled=True)
+
+    return jax.tree.map(fetch, items)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgm._mesh import whole
 from jaxgm._validation import is_traced
 
 
@@ -45,7 +46,7 @@ class Batch:
 
         def take(leaf: Array) -> Array:
             core = (slice(None),) * (leaf.ndim - len(self.batch_shape))
-            return jnp.asarray(leaf).at[parts + core].get(mode="fill", fill_value=np.nan)
+            return whole(jnp.asarray(leaf)).at[parts + core].get(mode="fill", fill_value=np.nan)
 
         return jax.tree.map(take, self)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxgm._linalg.scalars import nan_unless
+from jaxgm._mesh import to_host
 
 NOT_FINITE = "holds NaN or infinity. Remove or repair that item."
 BAD_WEIGHTS = "must be finite and non-negative, and not all zero."
@@ -93,7 +94,7 @@ def check_shapes(vector: Any, matrix: Any, matrix_name: str) -> None:
 
 def refuse(faulty: Any, name: str, problem: str) -> None:
     """Raise ValueError for the first item of the concrete mask `faulty`, if any is set."""
-    faulty = np.asarray(faulty)
+    faulty = to_host(faulty)
     if not faulty.any():
         return
     index = tuple(int(i) for i in np.argwhere(faulty)[0])

@@ -30,14 +30,16 @@ def check(mesh, metric):
     def local(tree):
         return jax.tree.map(np.asarray, tree)
 
-    arrays = families.wishart(np.random.default_rng(0), 40, 2)
+    arrays = families.wishart(np.random.default_rng(0), 2400, 2)
     xs, ys = local(gm.Gaussian(*arrays)), local(wishart(1, 203, 2))
     sharded, expected = gm.Gaussian(*map(spread, arrays)), gm.pairwise(metric, xs, ys)
     table = gm.pairwise(metric, sharded, ys)
-    assert table.addressable_shards[0].data.shape == (10, 203)
+    assert table.addressable_shards[0].data.shape == (600, 203)
     close(whole(table), expected)
     close(whole(gm.pairwise(gm.kl, ys, xs, mesh=mesh)), gm.pairwise(gm.kl, ys, xs))
-    close(whole(gm.kl(sharded, ys[0])), gm.kl(xs, ys[0]))
+    close(whole(jax.vmap(gm.kl, (0, None))(sharded, ys[0])), gm.kl(xs, ys[0]))
+    slope = jax.jit(jax.grad(lambda p, q: gm.wasserstein(p, q).sum(), (0, 1)))
+    close(whole(slope(sharded, ys[0])), slope(xs, ys[0]), 1e-10)
     a = local(mixtures(0, 6, 2, 2))
     close(
         whole(gm.pairwise(gm.mixtures.cauchy_schwarz, a, mesh=mesh)),

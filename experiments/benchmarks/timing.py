@@ -2,9 +2,11 @@
 
 import os
 import platform
+import threading
 import time
 
 import jax
+import psutil
 
 
 def timed(function, *args, repeats=5):
@@ -33,3 +35,22 @@ def header(*columns):
     print()
     row(*columns)
     print("|---" * len(columns) + "|")
+
+
+def peak_growth(function, *args, **kwargs):
+    """The result, and the most bytes by which the process's resident memory grew, sampled often."""
+    process, finished = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not finished.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        finished.set()
+        watcher.join()
+    return result, max(*sizes, process.memory_info().rss) - sizes[0]

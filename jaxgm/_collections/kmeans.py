@@ -15,10 +15,11 @@ from jaxgm._collections.barycenter import MAX_STEPS, Groups, check_metric, check
 from jaxgm._collections.metrics import Metric
 from jaxgm._collections.nearest import nearest
 from jaxgm._collections.pairwise import pairwise
-from jaxgm._collections.tiles import rows_of, to_host
+from jaxgm._collections.tiles import rows_of
 from jaxgm._distances.divergences import kl
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.shortest import fisher_rao
+from jaxgm._mesh import to_host
 
 _ROUGH_STEPS = 2  # While labels still change, a centre need not be reached.
 

@@ -35,17 +35,6 @@ def pairs_per_tile(xs: Any, ys: Any) -> int:
     return 1 << max(1, pairs).bit_length() - 1
 
 
-def to_host(items: Any) -> Any:
-    def fetch(leaf: Any) -> np.ndarray:
-        if getattr(leaf, "is_fully_addressable", True):
-            return np.asarray(leaf)
-        from jax.experimental import multihost_utils
-
-        return multihost_utils.process_allgather(leaf, tiled=True)
-
-    return jax.tree.map(fetch, items)
-
-
 def rows_of(items: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], items)
 

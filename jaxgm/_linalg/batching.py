@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import NamedSharding, PartitionSpec
 
 Kernel = Callable[..., Any]
 
@@ -39,6 +40,14 @@ def even_split(total: int, most: int) -> tuple[int, int]:
 
 def _batch_shape(ranks: Sequence[int], args: Sequence[Array]) -> tuple[int, ...]:
     return jnp.broadcast_shapes(*(a.shape[: a.ndim - r] for a, r in zip(args, ranks, strict=True)))
+
+
+def _aligned(ranks: Sequence[int], args: Sequence[Array]) -> tuple[Array, ...]:
+    """With equally many batch axes."""
+    depth = len(_batch_shape(ranks, args))
+    return tuple(
+        lax.expand_dims(a, range(depth + r - a.ndim)) for a, r in zip(args, ranks, strict=True)
+    )
 
 
 def _at_once(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
@@ -135,6 +144,29 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
     return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
 
 
+def _per_device(function: Kernel, ranks: Sequence[int]) -> Kernel:
+    """Where a batch axis is explicitly sharded, each device runs `function` on its own items."""
+
+    def call(*args: Array) -> Any:
+        shardings = [jax.typeof(a).sharding for a in args]
+        if not any(axis for sharding in shardings for axis in sharding.spec):
+            return function(*args)
+        mesh = next(sharding.mesh for sharding in shardings if any(sharding.spec))
+        args = _aligned(ranks, args)
+        batch = range(len(_batch_shape(ranks, args)))
+        axes = [
+            next(filter(None, (jax.typeof(a).sharding.spec[i] for a in args)), None) for i in batch
+        ]
+        specs = tuple(
+            PartitionSpec(*(axes[i] if a.shape[i] > 1 else None for i in batch)) for a in args
+        )
+        placed = jax.sharding.reshard(args, tuple(NamedSharding(mesh, spec) for spec in specs))
+        options: Any = {"in_specs": specs, "out_specs": PartitionSpec(*axes), "check_vma": False}
+        return jax.shard_map(function, mesh=mesh, **options)(*placed)
+
+    return call
+
+
 def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
     """Batch an iterative kernel so that a slow item does not hold up its chunk.
 
@@ -152,17 +184,12 @@ def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
 
     @run.def_vmap
     def _(size: int, mapped: Sequence[bool], *args: Array) -> Any:
-        out = run(*(a if m else a[None] for a, m in zip(args, mapped, strict=True)))
+        out = _per_device(run, ranks)(*(a if m else a[None] for a, m in zip(args, mapped, strict=True)))
         if not any(mapped):
             return jax.tree.map(lambda o: o[0], out), jax.tree.map(lambda _: False, out)
         return out, jax.tree.map(lambda _: True, out)
 
-    def call(*args: Array) -> Any:
-        depth = len(_batch_shape(ranks, args))
-        pairs = zip(map(lax.stop_gradient, args), ranks, strict=True)
-        return run(*(lax.expand_dims(a, range(depth + r - a.ndim)) for a, r in pairs))
-
-    return call
+    return _per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
 
 
 def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Any:
@@ -174,7 +201,7 @@ def batched(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
     """Batch a differentiable kernel. Values run in chunks, derivatives on the whole batch."""
     run = _one_pass(kernel, ranks)
     run.defjvp(partial(jax.jvp, partial(_at_once, kernel, ranks)))
-    return run
+    return _per_device(run, ranks)
 
 
 def contract(gradients: Sequence[Array], tangents: Sequence[Array], ranks: Sequence[int]) -> Array:
@@ -211,7 +238,7 @@ def batched_scalar(kernel: Kernel, ranks: Sequence[int], shortcut: Kernel | None
         value, gradients = value_and_gradient(*primals)
         return value, contract(gradients, tangents, ranks)
 
-    return run
+    return _per_device(run, ranks)
 
 
 def item_by_item(function: Kernel, args: Sequence[Array], ranks: Sequence[int]) -> Any:
