@@ -96,3 +96,15 @@ def across_the_range(rng, n, k, max_distance=30.0, max_condition=1e8):
         keep = rng.permutation(np.flatnonzero(values[:, -1] <= 1.01 * max_condition * values[:, 0]))
         parts.append([a[keep] for a in pair])
     return [np.concatenate(arrays)[:n] for arrays in zip(*parts, strict=True)]
+
+
+def several_geodesics(rng, n, k):
+    """Far pairs like the known one with two geodesics: variances shrink and grow, means move."""
+    logs = np.sort(rng.uniform(-1, 1, (n, k)), 1)
+    logs[:, 0], logs[:, -1] = -1, 1
+    scales = np.exp(logs * rng.uniform(3, 4, (n, 1)))
+    offset = rng.uniform(10, 20, (n, k)) * np.maximum(scales, 1)
+    mean, cov = wishart(rng, n, k)
+    frame = np.linalg.cholesky(cov) @ rotations(rng, n, k)
+    factor = frame * scales[:, None]
+    return mean, cov, mean + (frame @ offset[..., None])[..., 0], factor @ factor.mT

@@ -37,6 +37,15 @@ def whole(x: Any) -> Any:
     return placed(x, sharding.mesh) if any(sharding.spec) else x
 
 
+def on_each_device(f: Callable[..., Any], mesh: Any, *args: Any) -> Any:
+    """Under `jit`: f(*args), whole, on every device."""
+    if mesh is None:
+        return f(*args)
+    every = PartitionSpec()
+    run = jax.shard_map(f, mesh=mesh, in_specs=every, out_specs=every, check_vma=False)
+    return run(*placed(args, mesh))
+
+
 def by_rows(f: Callable[[Any, Any], Any], mesh: Any, rows: Any, shared: Any, *, add: bool) -> Any:
     """Under `jit`: f(its share of `rows`, `shared`) on each device.
 

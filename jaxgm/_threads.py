@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -46,6 +46,16 @@ def on_devices(function: Callable[[int], Any], devices: dict[int, Any], at_once:
         return list(map(placed, devices))
     with ThreadPoolExecutor(len(devices)) as pool:
         return list(pool.map(_in_this_scope(placed), devices))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """From 32 x 32, OpenBLAS starts threads of its own, which fight ours for the cores."""
+    import scipy.linalg  # noqa: F401  It loads the BLAS that JAX calls.
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:

@@ -60,7 +60,7 @@ def check(mesh, metric):
     close(whole(gradient(sharded, mesh)), gradient(xs, None), 1e-10)
 
     points = np.random.default_rng(0).standard_normal((1000, 2))
-    state = local(gm.fit.init(jax.random.key(0), points, 3))
+    state = whole(gm.fit.init(jax.random.key(0), spread(points), 3))
     close(whole(gm.fit.step(state, spread(points))), gm.fit.step(state, points), 1e-10)
     close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
 

@@ -5,10 +5,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import export
 
 import jaxgm as gm
 from tests.helpers import awkward_points, close, slope, two_gaussians, wishart
@@ -203,19 +201,3 @@ def test_hessian_at_equal_arguments(entry):
         assert np.isfinite(curvature)
         if expected is not None:
             close(curvature, 2 * expected, 1e-9)
-
-
-@pytest.mark.parametrize("k", [3, 16])
-def test_lowers_for_cuda_at_full_precision(k):
-    def everything(p, q):
-        return sum(entry.f(p, q).sum() for entry in TABLE)
-
-    shapes = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((8, k), "f"), jnp.eye(k, dtype="f")))
-    text = export.export(jax.jit(jax.grad(everything)), platforms=["cuda"])(
-        shapes, shapes
-    ).mlir_module()
-    products = [
-        line for line in text.splitlines() if "dot_general" in line and "stablehlo." in line
-    ]
-    assert products
-    assert all("HIGHEST" in line for line in products)

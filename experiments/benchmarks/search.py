@@ -2,7 +2,7 @@
 
 python -m experiments.benchmarks.search
 
-Everything is float64, on the Gaussians of `families.wishart`. It exits with 1 if a target is missed.
+It is in float64, on the Gaussians of `families.wishart`. It exits with 1 if a target is missed.
 """
 
 import jax
@@ -41,7 +41,9 @@ def memory():
     queries, database, items = gaussians(0, 1000, 3), gaussians(1, 10**6, 3), gaussians(2, 10**4, 3)
     extras = []
     for name, call in {
-        "`nearest`, 10 of 10⁶ for 1,000 queries": lambda: gm.nearest(gm.fisher_rao, queries, database, 10),
+        "`nearest`, 10 of 10⁶ for 1,000 queries": lambda: gm.nearest(
+            gm.fisher_rao, queries, database, 10
+        ),
         "`pairwise`, 10⁴ x 10⁴": lambda: gm.pairwise(gm.fisher_rao, items, database[: 10**4]),
         "`pairwise`, 10⁴ with themselves": lambda: gm.pairwise(gm.fisher_rao, items),
     }.items():

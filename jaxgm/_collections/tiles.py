@@ -5,7 +5,8 @@ code serves one call after another.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,18 +18,23 @@ from jaxgm._collections.metrics import Metric, crossing, function_of, is_ours
 from jaxgm._geodesics.shortest import fisher_rao
 from jaxgm._linalg.batching import even_split, lane_count
 from jaxgm._mixture import Mixture
-from jaxgm._threads import in_order, worker_count
+from jaxgm._threads import in_order, one_blas_thread, worker_count
 
 # Enough chunks in a tile for its slow pairs to fill a chunk of their own.
 _CHUNKS_PER_TILE = 128
 _MAX_TILE_ENTRIES = 2**24  # In one operand, if it is gathered for each pair.
+_THREADED_BLAS = 32
 _POOL_SHARE = 8  # A list of pairs draws on this many times fewer items.
+
+
+def _dimension(*collections: Any) -> int:
+    return max(max(x.dims) if isinstance(x, Mixture) else x.dim for x in collections)
 
 
 def pairs_per_tile(xs: Any, ys: Any) -> int:
     """A power of two."""
     mixed = [x for x in (xs, ys) if isinstance(x, Mixture)]
-    entries = max(max(x.dims) if isinstance(x, Mixture) else x.dim for x in (xs, ys)) ** 2
+    entries = _dimension(xs, ys) ** 2
     pairs = min(_CHUNKS_PER_TILE * lane_count(entries), _MAX_TILE_ENTRIES // entries)
     if mixed:  # The transport solver wants whole chunks of pairs too.
         pairs = 2 * pairs // math.prod(x.n_components for x in mixed)
@@ -69,7 +75,12 @@ class Tiles:
         self.metric, self.xs, self.ys = metric, xs, ys
         self.pairs = pairs_per_tile(xs, ys)
         self.pool = max(1, self.pairs // _POOL_SHARE)
-        self.map: Any = in_order if (is_ours(metric) if threads is None else threads) else map
+        self.threads = is_ours(metric) if threads is None else threads
+
+    def map(self, function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+        large = self.threads and _dimension(self.xs, self.ys) >= _THREADED_BLAS
+        with one_blas_thread() if large else nullcontext():
+            yield from (in_order if self.threads else map)(function, parts)
 
     def _among(self, rows: Any, columns: Any, places: Any) -> np.ndarray:
         """The pairs `places` [2, p] among the items `rows` and `columns`, which each fit a pool."""

@@ -7,7 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._distances.divergences import jeffreys_formula, sum_factor
-from jaxgm._distances.dodson import squared_log_spectrum, squared_mahalanobis
+from jaxgm._distances.dodson import (
+    Spectrum,
+    spectral_function,
+    squared_log_spectrum,
+    squared_mahalanobis,
+)
 from jaxgm._distances.lift import length_slope, length_term, lift, squared_length
 from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian
@@ -25,12 +30,10 @@ def _squared_chord(pair: Pair) -> Array:
     return pinned(singular_sum(length_term, lifted, factors), accurate)
 
 
-def squared_calvo_oller(pair: Pair) -> Array:
+def _squared_calvo_oller(spectrum: Spectrum, pair: Pair) -> Array:
     mean, chol = pair.whitened()
     last_row = jnp.zeros_like(mean, shape=(1, len(mean) + 1, mean.shape[-1])).at[0, -1].set(1)
-    return squared_log_spectrum(
-        jnp.concatenate([jnp.concatenate([chol, mean[:, None]], 1), last_row])
-    )
+    return spectrum(jnp.concatenate([jnp.concatenate([chol, mean[:, None]], 1), last_row]))
 
 
 def _univariate(squared_offset: Array, sigma_p: Array | float, sigma_q: Array | float) -> Array:
@@ -60,7 +63,7 @@ def _squared_two_legs(pair: Pair) -> Array:
 
 
 def _squared_lower(pair: Pair) -> Array:
-    first, second = squared_calvo_oller(pair), _squared_marginal(pair)
+    first, second = _squared_calvo_oller(squared_log_spectrum, pair), _squared_marginal(pair)
     return jnp.where(second > first, second, first)
 
 
@@ -71,7 +74,7 @@ def _squared_upper(pair: Pair) -> Array:
 
 
 _chord = pair_function(_squared_chord)
-_calvo_oller = pair_function(squared_calvo_oller)
+_calvo_oller = spectral_function(_squared_calvo_oller)
 _lower, _upper = pair_function(_squared_lower), pair_function(_squared_upper)
 
 

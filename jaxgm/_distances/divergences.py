@@ -9,9 +9,10 @@ from jax import Array, lax
 from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian, log_density
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import nuclear_norm, svd
+from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon, nan_unless, root_unless
 from jaxgm._linalg.spectral import singular_map, singular_sum
+from jaxgm._linalg.traces import relative_sum
 
 
 def _kl_formula(pair: Pair) -> Array:
@@ -68,13 +69,18 @@ def _squared_wasserstein(pair: Pair) -> Array:
     return dense.squared_norm(pair.mean_q - pair.mean_p) + bures
 
 
+def _root(x: Array) -> Array:
+    return x**0.5
+
+
 def _squared_wasserstein_by_traces(pair: Pair) -> Array:
-    """The usual difference of traces, or NaN if it would lose more than a fifth of the digits."""
+    """The usual difference of traces, or NaN if it would lose more than five bits."""
     cross, units = _unit_cross(pair)
     traces = sum(dense.squared_norm(dense.lower(c)) for c in (pair.chol_p, pair.chol_q))
-    bures = traces - 2 * units * nuclear_norm(cross)
+    roots, mean = relative_sum(_root, cross)
+    bures = traces - 2 * units * jnp.sqrt(mean) * roots
     total = dense.squared_norm(pair.mean_q - pair.mean_p) + bures
-    return nan_unless(total > epsilon(total) ** 0.2 * traces, total)
+    return nan_unless(total > traces / 32, total)
 
 
 _kl = pair_function(_kl_formula)

@@ -1,5 +1,6 @@
 """Dodson's measures for two Gaussians: equations 2, 3 and 4, and their sum."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -11,13 +12,28 @@ from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched_scalar
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import root, root_unless
+from jaxgm._linalg.scalars import nan_unless, root, root_unless
 from jaxgm._linalg.spectral import singular_sum
+from jaxgm._linalg.traces import relative_sum
+
+Spectrum = Callable[[Array], Array]
 
 
 def squared_log_spectrum(factor: Array) -> Array:
     """Equation 4, squared: ½ Σ log² λ over the eigenvalues of factor factorᵀ."""
     return singular_sum(lambda s: 2 * jnp.log(s) ** 2, factor, svd(factor))
+
+
+def _squared_log(x: Array) -> Array:
+    return x.__array_namespace__().log(x) ** 2
+
+
+def _quick_log_spectrum(factor: Array) -> Array:
+    """The same, sooner, or NaN if that would lose digits. `factor` is block triangular."""
+    k, (relative, mean) = len(factor), relative_sum(_squared_log, factor)
+    logs = 2 * dense.log_determinant(factor)
+    total = (relative + (logs**2 - (logs - k * jnp.log(mean)) ** 2) / k) / 2
+    return nan_unless(total > k / 64, total)
 
 
 def squared_mahalanobis(pair: Pair) -> tuple[Array, Array]:
@@ -32,18 +48,25 @@ def _squared_mean_distance(pair: Pair) -> Array:
     return (a + b + 2 * jnp.where(a + b == 0, (a + b) / 2, root(a) * root(b))) / 4
 
 
-def _squared_covariance_distance(pair: Pair) -> Array:
-    return squared_log_spectrum(pair.whitened()[1])
+def _squared_covariance_distance(spectrum: Spectrum, pair: Pair) -> Array:
+    return spectrum(pair.whitened()[1])
 
 
-def _squared_dodson(pair: Pair) -> Array:
-    a, b = _squared_mean_distance(pair), _squared_covariance_distance(pair)
+def _squared_dodson(spectrum: Spectrum, pair: Pair) -> Array:
+    a, b = _squared_mean_distance(pair), _squared_covariance_distance(spectrum, pair)
     return a + b + 2 * root(a) * root(b)
 
 
+def spectral_function(formula: Callable[[Spectrum, Pair], Array]) -> Callable[..., Array]:
+    """`pair_function`, for a formula that is given a way to take equation 4."""
+    return pair_function(
+        partial(formula, squared_log_spectrum), partial(formula, _quick_log_spectrum)
+    )
+
+
 _mean_distance = pair_function(_squared_mean_distance)
-_covariance_distance = pair_function(_squared_covariance_distance)
-_dodson = pair_function(_squared_dodson)
+_covariance_distance = spectral_function(_squared_covariance_distance)
+_dodson = spectral_function(_squared_dodson)
 _mean_norm = batched_scalar(lambda m, chol: dense.squared_norm(dense.solve_lower(chol, m)), (1, 2))
 
 

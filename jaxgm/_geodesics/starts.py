@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import length_term
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import SVD, lapack_singular_values, svd
+from jaxgm._linalg.decompose import SVD, singular_values, svd
 from jaxgm._linalg.scalars import epsilon
 
 # Each stage adds to the distance. One cut is known to be too few, and four leave a margin.
@@ -72,21 +72,23 @@ def ranked_guesses(mean: Array, scales: Array) -> tuple[Array, Array]:
     cuts = (scales[None] > scales[:, None]).astype(mean.dtype)
 
     def length(timing: Array) -> Array:
-        kappa = jnp.maximum(lapack_singular_values(timed_lift(mean, scales, timing)), 1)
+        kappa = jnp.maximum(singular_values(timed_lift(mean, scales, timing)), 1)
         return jnp.nan_to_num(
             jnp.sqrt(dense.add_up(length_term(kappa))), nan=jnp.inf, posinf=jnp.inf
         )
 
-    def add_cut(beam: tuple[Array, Array], _: None) -> tuple[Any, Any]:
+    def add_cut(beam: tuple[Array, Array], first: Array) -> tuple[Any, Any]:
         timings = (beam[0][:, None] + cuts[None]).reshape(-1, k, lanes)
-        lengths = lax.map(length, timings)
-        lengths = jnp.where(_same(lengths, jnp.repeat(beam[1], k, 0)), jnp.inf, lengths)
+        # The first beam has one entry. Its spare places measure the smooth guess.
+        spare = first & (jnp.arange(len(timings)) >= k)[:, None]
+        measured = lax.map(length, jnp.where(spare[..., None], smooth[None], timings))
+        lengths = jnp.where(spare | _same(measured, jnp.repeat(beam[1], k, 0)), jnp.inf, measured)
         timings, lengths = _shortest(timings, lengths, _GUESSES_PER_CUT)
-        return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths)
+        return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths, measured[-1])
 
+    smooth, levels = smooth_timing(mean, scales), max(1, min(k - 1, _MAX_CUTS))
     beam = jnp.zeros((_BEAM, k, lanes), mean.dtype), jnp.full((_BEAM, lanes), jnp.inf, mean.dtype)
-    _, (timings, lengths) = lax.scan(add_cut, beam, length=max(1, min(k - 1, _MAX_CUTS)))
-    smooth = smooth_timing(mean, scales)
+    _, (timings, lengths, last) = lax.scan(add_cut, beam, jnp.arange(levels) == 0)
     timings = jnp.concatenate([smooth[None], timings.reshape(-1, k, lanes)])
-    lengths = jnp.concatenate([length(smooth)[None], lengths.reshape(-1, lanes)])
+    lengths = jnp.concatenate([last[:1], lengths.reshape(-1, lanes)])
     return _shortest(timings, lengths, guess_count(k))

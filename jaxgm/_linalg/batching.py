@@ -184,7 +184,9 @@ def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
 
     @run.def_vmap
     def _(size: int, mapped: Sequence[bool], *args: Array) -> Any:
-        out = _per_device(run, ranks)(*(a if m else a[None] for a, m in zip(args, mapped, strict=True)))
+        out = _per_device(run, ranks)(
+            *(a if m else a[None] for a, m in zip(args, mapped, strict=True))
+        )
         if not any(mapped):
             return jax.tree.map(lambda o: o[0], out), jax.tree.map(lambda _: False, out)
         return out, jax.tree.map(lambda _: True, out)

@@ -125,11 +125,6 @@ def lapack_svd(a: Array) -> SVD:
     return SVD(u, nan_unless(finite[None], s), transpose(vt))
 
 
-def lapack_singular_values(a: Array) -> Array:
-    a, finite = _finite_or_identity(lax.stop_gradient(a))
-    return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))
-
-
 def svd(
     a: Array, guess: Array | None = None, active: Array | None = None, tolerance: float = 0.0
 ) -> SVD:
@@ -157,16 +152,19 @@ def svd(
     return SVD(u, s, scaled / s[None])
 
 
-def nuclear_norm(a: Array) -> Array:
-    """The sum of the singular values of a square matrix. A failure gives NaN."""
+def singular_values(a: Array) -> Array:
+    """Of a square matrix, and fit only for a sum of a smooth function of them. A failure gives NaN.
+
+    Such a sum errs by the square of the cosines between the columns, which saves a sweep.
+    """
     a = lax.stop_gradient(a)
     if len(a) > SMALL:
-        return add_up(lapack_singular_values(a))
+        a, finite = _finite_or_identity(a)
+        return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))
     failed = jnp.zeros(a.shape[-1], bool)
     if len(a) > 1:
-        # The sum of the columns' lengths errs by the square of the cosines between them.
         a, failed = _orthogonalise(a, ~failed, epsilon(a) ** 0.5)
-    return nan_unless(~failed, add_up(jnp.sqrt(add_up(a * a))))
+    return nan_unless(~failed[None], jnp.sqrt(add_up(a * a)))
 
 
 def singular_value_error(a: Array, factors: SVD) -> Array:

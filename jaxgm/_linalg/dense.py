@@ -14,6 +14,9 @@ from jaxgm._linalg.scalars import stored
 
 # Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
 SMALL = 12
+# Sums of more terms are one reduction, which compiles sooner. It runs as fast in JAX 0.9, but takes
+# half as long again in 0.12.
+_SHORT = 5 if jax.__version_info__ < (0, 10) else SMALL
 
 
 def per_matrix(routine: Callable[..., Any], *matrices: Array) -> Any:
@@ -30,9 +33,13 @@ def unrolls(*arrays: Array) -> bool:
     return len(arrays[0]) <= SMALL and any(a.shape[-1] > 1 for a in arrays)
 
 
+def _writes_out(*arrays: Array) -> bool:
+    return len(arrays[0]) <= _SHORT and unrolls(*arrays)
+
+
 def add_up(a: Array) -> Array:
     """The sum over the first axis."""
-    return reduce(operator.add, list(a)) if unrolls(a) else a.sum(0)
+    return reduce(operator.add, list(a)) if _writes_out(a) else a.sum(0)
 
 
 @jax.custom_jvp
@@ -49,7 +56,7 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 
 def sum_of_products(a: Array, b: Array) -> Array:
     """Σᵢ a[i] b[i]."""
-    return _unrolled_products(a, b) if unrolls(a, b) else (a * b).sum(0)
+    return _unrolled_products(a, b) if _writes_out(a, b) else (a * b).sum(0)
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -84,7 +91,7 @@ def identity(a: Array) -> Array:
 
 
 def diagonal(a: Array) -> Array:
-    if unrolls(a):
+    if _writes_out(a):
         return jnp.stack([a[i, i] for i in range(len(a))])
     return a.reshape(len(a) ** 2, a.shape[-1])[:: len(a) + 1]
 
@@ -96,7 +103,7 @@ def lower(a: Array) -> Array:
 def every(condition: Array) -> Array:
     """Whether `condition` holds for all the entries of each lane."""
     while condition.ndim > 1:
-        small = unrolls(condition)
+        small = _writes_out(condition)
         condition = reduce(operator.and_, list(condition)) if small else condition.all(0)
     return condition
 

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxgm import _validation as check
 from jaxgm._linalg.scalars import nan_unless
-from jaxgm._mesh import by_rows, mesh_of, whole
+from jaxgm._mesh import by_rows, mesh_of, on_each_device
 from jaxgm._mixture import Mixture, shares
 from jaxgm._validation import key_words, whole_number
 from jaxgm.fit._driver import Progress, Run, digest, drive
@@ -70,8 +70,15 @@ def init(
     Its components are narrow, so the first step gives each the covariance of its cluster. This is a
     pure function for `jit` and `vmap`: bad values give NaN.
     """
-    x, mass = map(whole, _arrays(points, weights))
+    x, mass = _arrays(points, weights)
     _check_model(x.shape, n_components, covariance)
+    start = partial(_init, n_components, covariance)
+    return on_each_device(start, mesh_of(None, x), key, x, mass, regularization)
+
+
+def _init(
+    n_components: int, covariance: str, key: Array, x: Array, mass: Array, regularization: Array
+) -> State:
     gauge_key, sample_key, seed_key = jax.random.split(key, 3)
     sample = x[jax.random.choice(gauge_key, len(x), (GAUGE_ROWS,), p=mass)]
     gauged = gauge(sample, jnp.ptp(x, 0), regularization)

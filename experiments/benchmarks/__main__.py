@@ -1,0 +1,19 @@
+"""Every benchmark, each in a process of its own. It exits with 1 if any of them does."""
+
+import subprocess
+import sys
+
+PARTS = (
+    "targets",
+    "survey",
+    "transport",
+    "search",
+    *(f"fitting {x}" for x in ("em", "count", "peers", "scale")),
+)
+
+failed = [
+    part
+    for part in PARTS
+    if subprocess.call([sys.executable, "-m", *f"experiments.benchmarks.{part}".split()])
+]
+sys.exit(f"A value is wrong or a target is missed in: {', '.join(failed)}" if failed else 0)

@@ -1,0 +1,107 @@
+"""Sums over the singular values of a matrix, for well-conditioned ones. No derivatives.
+
+With λ the squared singular values, P(s) = Π (λ + s) is a characteristic polynomial, and
+s P'(s) / P(s) = Σ s / (λ + s). A weighted sum of these over a few dozen s equals Σ f(λ) to
+rounding, for any f that is smooth over a known range of λ. Forming the λ squares the condition
+number, so this is for float64. Otherwise the singular values are computed.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._linalg import dense
+from jaxgm._linalg.decompose import singular_values
+from jaxgm._linalg.scalars import nan_unless, stored
+
+# Below these orders Jacobi is as quick, and above them P(s) can leave the range of floats.
+_ORDERS = range(3, 65)
+_LEAST = 1e-4  # The least λ, as a share of their mean.
+# In log s. The error of the fit falls as exp(-2π² / spacing).
+_SPACING, _BEYOND = 0.5, (0.5, 1, 1.6, 2.3, 3.2, 4.6)
+
+
+@cache
+def _rule(f: Callable[[Any], Any], order: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """Shifts s, weights w and c such that f(λ) = c + Σ w s / (λ + s) from `_LEAST` to `order`."""
+    low, high = np.log(_LEAST), np.log(order)
+    inside = np.linspace(low, high, int((high - low) / _SPACING) + 2)
+    shifts = np.exp(np.r_[low - np.flip(_BEYOND), inside, high + np.array(_BEYOND)])
+    points = np.exp((high + low) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, 1000)))
+    basis = np.c_[shifts / (points[:, None] + shifts), np.ones(len(points))]
+    q, r = np.linalg.qr(basis)
+    weights = np.zeros(len(r))
+    for _ in range(2):  # The second round fits what rounding left of the first.
+        weights += np.linalg.solve(r, q.T @ (f(points) - basis @ weights))
+    return shifts, weights[:-1], weights[-1]
+
+
+def _tridiagonal(a: Array) -> tuple[Array, Array]:
+    """The diagonal and the squared off-diagonal of a similar matrix, by Householder reflections."""
+    if not dense.unrolls(a):
+        _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
+        return diagonal, off * off
+
+    def reflect(a: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        """The block that is left moves up and to the left, and zeros fill in behind it."""
+        rest = jnp.pad(a[1:], ((0, 1), (0, 0), (0, 0)))
+        x, rest = rest[:, 0], jnp.pad(rest[:, 1:], ((0, 0), (0, 1), (0, 0)))
+        squared = dense.squared_norm(x)
+        length = jnp.sqrt(squared)
+        v = stored(x.at[0].add(jnp.where(x[0] < 0, -length, length)))
+        scale = 1 / (squared + abs(x[0]) * length + jnp.finfo(a.dtype).tiny ** 0.5)
+        p = dense.sum_of_products(rest, v[:, None])
+        w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
+        return rest - dense.outer(v, w) - dense.outer(w, v), (a[0, 0], squared)
+
+    a, (diagonal, off) = lax.scan(reflect, a, length=len(a) - 2)
+    return jnp.concatenate([diagonal, a[:1, 0], a[1:2, 1]]), jnp.concatenate([off, a[1:2, 0] ** 2])
+
+
+def _coefficients(diagonal: Array, off: Array) -> Array:
+    """Those of P(s), from the highest power down."""
+
+    def lowered(p: Array, by: int) -> Array:
+        return jnp.pad(p[:-by], ((by, 0), (0, 0)))
+
+    def step(last: tuple[Array, Array], row: tuple[Array, Array]) -> tuple:
+        p = last[0] + row[0][None] * lowered(last[0], 1) - row[1][None] * lowered(last[1], 2)
+        return (p, last[0]), None
+
+    one = jnp.zeros((len(diagonal) + 1, diagonal.shape[1]), diagonal.dtype).at[0].set(1)
+    return lax.scan(step, (one, one), (diagonal, jnp.pad(off, ((1, 0), (0, 0)))))[0][0]
+
+
+def _by_polynomial(f: Callable[[Any], Any], a: Array) -> Array:
+    order = len(a)
+    coefficients = _coefficients(*_tridiagonal(dense.matmul(dense.transpose(a), a)))
+    shifts, weights, constant = _rule(f, order)
+    degrees = np.arange(order, -1, -1)
+    powers = shifts[:, None] ** degrees / (1 + shifts[:, None]) ** order
+    both = jnp.matmul(
+        np.r_[degrees * powers, powers], coefficients, precision=lax.Precision.HIGHEST
+    )
+    terms = both[: len(shifts)] / both[len(shifts) :]
+    total = jnp.matmul(weights, terms, precision=lax.Precision.HIGHEST) + order * constant
+    # Σ 1/λ is the ratio of the last two coefficients.
+    in_range = (coefficients[-2] > 0) & (coefficients[-1] > _LEAST * coefficients[-2])
+    return nan_unless(in_range, total)
+
+
+def relative_sum(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
+    """Σ f(λ / m) over the squared singular values λ of `a`, and their mean m.
+
+    The sum is NaN if a λ may be under 1e-4 m. `f` must take NumPy and JAX arrays alike.
+    """
+    mean = dense.squared_norm(a) / len(a)
+    unit = stored(a * lax.rsqrt(mean)[None, None])
+    widest = jax.dtypes.canonicalize_dtype(float) if jax.default_backend() == "cpu" else a.dtype
+    if widest == jnp.float64 and len(a) in _ORDERS:
+        return _by_polynomial(f, unit.astype(widest)).astype(a.dtype), mean
+    values = singular_values(unit) ** 2
+    return nan_unless(dense.every(values > _LEAST), dense.add_up(f(values))), mean
