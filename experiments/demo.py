@@ -2,13 +2,13 @@
 
 from importlib.resources import files
 
-from jaxgm._cli import main
+from jaxgm._cli import run
 
 # scikit-image ships these under CC0.
 PHOTOGRAPHS = "chelsea", "coffee", "camera", "brick", "grass", "gravel"
 
 if __name__ == "__main__":
     paths = [str(files("skimage") / "data" / f"{name}.png") for name in PHOTOGRAPHS]
-    status = main(["study", "--out", "study/simulation"])
+    status = run(["study", "--out", "study/simulation"])
     print(flush=True)
-    raise SystemExit(status or main(["study", *paths, "--out", "study/photographs"]))
+    raise SystemExit(status or run(["study", *paths, "--out", "study/photographs"]))

@@ -93,19 +93,16 @@ def figure2(figure, seed):
     figure.set_size_inches(13, 4.6)
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
     for axes, (family, abc) in zip(panels, mixtures(250, seed).items(), strict=True):
-        for (name, a), colour in zip(abc.items(), ("#D55E00", "#0072B2", "#009E73"), strict=True):
+        gm.plot.projection({f"{name}: {WEIGHTS[name]}": a for name, a in abc.items()}, ax=axes)
+        for name, a in abc.items():
             z = np.asarray(gm.mixtures.project(a))
             x, y = z.real, z.imag
-            axes.scatter(x, y, s=8, alpha=0.5, color=colour, label=f"{name}: {WEIGHTS[name]}")
-            axes.scatter(x.mean(), y.mean(), s=130, color=colour, edgecolors="k", zorder=3)
             print(
                 f"{family}{name}: ‖µ‖ = {x.mean():.3f} ± {x.std() / len(z) ** 0.5:.3f}, "
                 f"‖Σ‖ = {y.mean():.1f} ± {y.std() / len(z) ** 0.5:.1f}"
             )
         change = f"Σ{SHRUNK[family]} / 5" if SHRUNK[family] else "as drawn"
-        axes.set(title=f"{family}: {change}", xlabel="‖µ‖, equation 15")
-    panels[0].set_ylabel("‖Σ‖, equation 16")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        axes.set_title(f"{family}: {change}")
     print(
         "The paper prints no values for Figure 2, so none is checked. It claims that weightings "
         "and covariance changes move the means: compare the gaps above with their errors."

@@ -1,6 +1,6 @@
 """Exact, differentiable and fast distances between multivariate Gaussians, in JAX."""
 
-from jaxgm import fit, mixtures, study
+from jaxgm import fit, interop, mixtures, plot, study
 from jaxgm._collections.barycenter import barycenter
 from jaxgm._collections.kmeans import Clustering, kmeans
 from jaxgm._collections.nearest import nearest
@@ -47,6 +47,7 @@ __all__ = [
     "geodesic",
     "hellinger",
     "inner",
+    "interop",
     "jeffreys",
     "kl",
     "kmeans",
@@ -58,6 +59,7 @@ __all__ = [
     "nearest",
     "norm",
     "pairwise",
+    "plot",
     "riemannian",
     "shoot",
     "solve",

@@ -1,9 +1,11 @@
-"""What reading and writing any file needs."""
+"""What files and optional extras need, wherever they are used."""
 
 import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,13 @@ def missing_extra(extra: str, purpose: str) -> str:
     return (
         f'{purpose} needs the "{extra}" extra. In a clone of jaxgm, run: pip install ".[{extra}]"'
     )
+
+
+def needing(module: str, extra: str, purpose: str) -> Any:
+    """A module from an optional extra, or an error that says how to install it."""
+    if find_spec(module.partition(".")[0]) is None:
+        raise ImportError(missing_extra(extra, purpose))
+    return import_module(module)
 
 
 @contextmanager

@@ -40,6 +40,10 @@ def test_examples_print_what_their_comments_say(path, capsys):
 def test_the_api_page_lists_every_public_name():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert {name for name in vars(gm) if not name.startswith("_")} == set(gm.__all__)
-    inner = (f"{m}.{name}" for m in ("fit", "mixtures", "study") for name in getattr(gm, m).__all__)
+    inner = (
+        f"{m}.{name}"
+        for m in ("fit", "interop", "mixtures", "plot", "study")
+        for name in getattr(gm, m).__all__
+    )
     for name in *gm.__all__, *inner:
         assert re.search(rf"`{name}\b", page), name

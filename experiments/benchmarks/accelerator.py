@@ -2,7 +2,7 @@
 
 python -m experiments.benchmarks.accelerator [--pairs 1000000]
 
-The peers are vmapped `jnp.linalg`, and batched PyTorch if it is installed. Rates are pairs a second.
+The peers are vmapped `jnp.linalg`, and PyTorch if it is installed. Rates are pairs a second.
 """
 
 import argparse

@@ -127,7 +127,7 @@ def latency(rng):
     values, _, seconds = timed(lambda: [gm.fisher_rao(*pair).block_until_ready() for pair in pairs])
     ratio = len(pairs) / seconds / baseline_rate(arrays, np.diag(values))
     print(
-        f"\nOne eager pair at k = 3: {seconds / len(pairs) * 1e6:.0f} µs, {ratio:.1f}x the baseline (5x)."
+        f"\nOne pair, k = 3: {seconds / len(pairs) * 1e6:.0f} µs, {ratio:.1f}x the baseline (5x)."
     )
     yield ratio >= 5
     dims = 2, 3, 5, 8, 12, 16, 32, 64

@@ -23,7 +23,7 @@ _SYMMETRIC = (
     *(mixtures.projected_distance, mixtures.transport),
     *(mixtures.log_overlap, mixtures.l2, mixtures.cauchy_schwarz),
 )
-_OURS = *_SYMMETRIC, divergences.kl, mixtures.kl
+OURS: tuple[Any, ...] = (*_SYMMETRIC, divergences.kl, mixtures.kl)
 
 
 class Bound(partial):
@@ -44,7 +44,7 @@ def checked(metric: Any) -> Metric:
         raise TypeError(f"`metric` must be a function, such as gm.fisher_rao, not {metric!r}.")
     if isinstance(metric, partial):
         arguments = *metric.args, *metric.keywords.values()
-        if all(isinstance(x, str | int) or _among(_OURS, x) for x in arguments):
+        if all(isinstance(x, str | int) or _among(OURS, x) for x in arguments):
             return Bound(metric.func, *metric.args, **metric.keywords)
     return metric
 
@@ -65,7 +65,7 @@ def is_symmetric(metric: Metric) -> bool:
 
 def is_ours(metric: Metric) -> bool:
     """Another function may not be safe on threads: in jaxlib 0.9, batched SVDs can deadlock."""
-    return _among(_OURS, metric)
+    return _among(OURS, metric)
 
 
 def check_collection(name: str, collection: Any) -> None:

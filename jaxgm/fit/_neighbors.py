@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from typing import Literal
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._files import missing_extra
+from jaxgm._files import needing
 from jaxgm._threads import in_order
 from jaxgm.fit._points import filled
 from jaxgm.fit._state import capacity
@@ -109,8 +108,8 @@ def chosen(search: SearchName | Search) -> Search:
         return search
     if search not in ("exact", "faiss"):
         raise ValueError(f'`search` must be "exact", "faiss" or a function, not {search!r}.')
-    if search == "faiss" and find_spec("faiss") is None:
-        raise ImportError(missing_extra("faiss", 'search="faiss"'))
+    if search == "faiss":
+        needing("faiss", "faiss", 'search="faiss"')
     return exact if search == "exact" else by_faiss
 
 

@@ -1,4 +1,4 @@
-"""Sets to study: Dodson's simulations, and the patches of a photograph."""
+"""Sets to study: Dodson's simulations, and photographs."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from jaxgm._samples import estimate
 
 # A pixel stands for a unit square, and a level for a unit interval. Each has this variance.
 _QUANTISATION_VARIANCE = 1 / 12
+PIXEL_FEATURES = "red", "green", "blue", "slope across", "slope down"
 
 
 def simulate(n: int, k: int, *, seed: int = 0) -> Gaussian:
@@ -66,6 +67,28 @@ def patch_moments(image: ArrayLike, size: int) -> tuple[np.ndarray, np.ndarray, 
         covariances.append(cov + _QUANTISATION_VARIANCE * np.eye(channels + 2))
     corners = np.indices((rows, columns)).reshape(2, -1).T * size
     return np.concatenate(means), np.concatenate(covariances), corners
+
+
+def pixel_features(image: ArrayLike) -> np.ndarray:
+    """[pixels, 5]: the `PIXEL_FEATURES` of the pixels that are not NaN, nor beside one that is."""
+    pixels = np.atleast_3d(np.asarray(image, np.float32))
+    if np.ndim(image) not in (2, 3) or pixels.shape[2] not in (1, 3) or min(pixels.shape[:2]) < 2:
+        raise ValueError(
+            f"An image must be grey or RGB, and at least 2 x 2, not {np.shape(image)}."
+        )
+    down, across = np.abs(np.gradient(pixels.mean(2)))
+    features = np.dstack([np.broadcast_to(pixels, (*down.shape, 3)), across, down]).reshape(-1, 5)
+    features = features[np.isfinite(features).all(1)]
+    if not len(features):
+        raise ValueError("The image has no opaque pixels.")
+    return features
+
+
+def image_moments(image: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of an image's `pixel_features`."""
+    features = pixel_features(image)
+    cov = np.cov(features.T, bias=True, dtype=float)
+    return features.mean(0, dtype=float), cov + _QUANTISATION_VARIANCE * np.eye(5)
 
 
 def patches(image: ArrayLike, size: int = 16) -> Gaussian:

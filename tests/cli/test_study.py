@@ -10,7 +10,8 @@ from scipy import stats
 import jaxgm as gm
 from experiments import families
 from experiments.benchmarks import baseline
-from jaxgm import _cli, _io
+from jaxgm import _cli
+from jaxgm._io.sources import Reader
 from tests.helpers import S, close, mixture
 
 pytestmark = pytest.mark.xdist_group("study")
@@ -21,7 +22,7 @@ def study(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        status = _cli.main(["study", *arguments])
+        status = _cli.run(["study", *arguments])
         printed = capsys.readouterr()
         assert status == 0, printed.err
         strict = json.loads((tmp_path / "study/study.json").read_text(), parse_constant=pytest.fail)
@@ -90,7 +91,7 @@ def test_a_sampled_file_has_a_true_counterexample_and_counts_failures(study):
 
 @pytest.mark.parametrize("spread", [0, 1])
 def test_with_equal_covariances_d_is_monotone(study, spread, monkeypatch):
-    monkeypatch.setattr(_cli, "find_spec", lambda _: None)
+    monkeypatch.setattr(_cli.study, "find_spec", lambda _: None)
     np.savez("set.npz", means=spread * np.indices((3, 2)).reshape(2, -1).T, covariances=[S] * 6)
     document, printed = study("set.npz")
     assert document["verdict"].startswith("Yes")
@@ -122,12 +123,12 @@ def test_a_photograph_reads_the_same_however_it_was_saved(tmp_path):
     image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=turned)
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     for path in tmp_path.iterdir():
-        close(_io.read_sets([path], 16)[0].items, gm.study.patches(grey), atol=1e-12)
+        close(Reader().sets([path])[0].items, gm.study.patches(grey), atol=1e-12)
 
     colour = np.dstack([grey, grey[::-1], grey // 2, np.full_like(grey, 255)])
     colour[0, 0, 3] = 0
     Image.fromarray(colour).save(tmp_path / "holed.png")
-    sets = _io.read_sets([tmp_path / name for name in ("holed.png", "deep.png", "rgb.BMP")], 16)
+    sets = Reader().sets([tmp_path / name for name in ("holed.png", "deep.png", "rgb.BMP")])
     assert [(s.items.dim, len(s.items)) for s in sets] == [(5, 5), (3, 12)]
     assert sets[0].labels[0] == "holed.png, patch at row 0, column 16"
 
@@ -157,7 +158,7 @@ def test_bad_files_get_one_line(tmp_path, capsys, monkeypatch):
         ("tiny.png", "patch size is 16"),
         ("good.npz --out table.csv", "takes a folder"),
     ]:
-        assert _cli.main(["study", *arguments.split()]) == 1
+        assert _cli.run(["study", *arguments.split()]) == 1
         (line,) = capsys.readouterr().err.splitlines()
         assert arguments.split()[-1] in line
         assert cause in line

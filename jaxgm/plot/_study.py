@@ -8,14 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxgm._io import replacing
+from jaxgm._files import replacing
+from jaxgm.plot._pictures import COLOURS, scatter_against
 from jaxgm.study._measures import titles
 from jaxgm.study._report import showcase
 from jaxgm.study._run import NEIGHBOURS, Study
 
-# Okabe and Ito's colours, which stay distinct under colour blindness.
-_COLOURS = "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"
-_MAX_POINTS = 20_000
 _MAX_SETS = 12
 _MAX_NAME = 24
 # File names are shown as they are, never read as TeX.
@@ -34,28 +32,12 @@ def _name(study: Study) -> str:
 
 
 def _colours(study: Study) -> dict[str, str]:
-    return dict(zip(titles(study.summary), _COLOURS, strict=False))
+    return dict(zip(titles(study.summary), COLOURS, strict=False))
 
 
 def _scatter(axes: Any, study: Study, measure: str) -> None:
-    exact, approximate = study.distances["exact"], study.distances[measure]
-    shown = np.random.default_rng(0).permutation(len(exact))[:_MAX_POINTS]
-    alpha = float(np.clip(2000 / len(shown), 0.1, 0.8))
-    axes.scatter(
-        exact[shown],
-        approximate[shown],
-        s=4,
-        linewidths=0,
-        alpha=alpha,
-        color=_colours(study)[measure],
-    )
-    # On far pairs some measures grow exponentially, and a linear axis would show only those.
-    positive = approximate[approximate > 0]
-    if len(positive) and positive.max() > 10 * np.median(positive):
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.tick_params(axis="y", which="minor", labelleft=False)
-    axes.set_xlabel("exact distance d")
+    distances = study.distances
+    scatter_against(axes, distances[measure], distances["exact"], color=_colours(study)[measure])
 
 
 def _bars(axes: Any, studies: list[Study], statistic: str) -> None:

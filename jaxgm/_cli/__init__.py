@@ -1,0 +1,85 @@
+"""The `jaxgm` command."""
+
+import argparse
+import contextlib
+import os
+import platform
+import sys
+from collections.abc import Sequence
+
+import jax
+from platformdirs import user_cache_path
+
+from jaxgm import __version__
+from jaxgm._cli import compare, fit, study
+from jaxgm._cli.common import printable
+from jaxgm._io.errors import InputError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jaxgm", description="Distances between Gaussians.")
+    parser.add_argument("--version", action="version", version=f"jaxgm {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose, add_arguments, run in (
+        (
+            "distance",
+            "the table of distances between two sets",
+            compare.of_distance,
+            compare.distance,
+        ),
+        (
+            "nearest",
+            "the nearest items of a database to each query",
+            compare.of_nearest,
+            compare.nearest,
+        ),
+        ("fit", "a mixture fitted to points", fit.of_fit, fit.fit),
+        (
+            "study",
+            "does Dodson's D rank Gaussians as the exact distance does?",
+            study.of_study,
+            study.study,
+        ),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(run=run)
+        add_arguments(command.add_argument)
+    return parser
+
+
+def _keep_compiled_code() -> None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        # Code for one processor can crash on another that shares the home folder.
+        folder = user_cache_path("jaxgm") / platform.node()
+        with contextlib.suppress(OSError):  # The command works without a cache.
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    # On each use of the cache, XLA 0.9 reports its own tuning flags as missing processor features.
+    jax.config.update("jax_logging_level", "CRITICAL")
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+    """Run the command in float64, and return its exit status."""
+    args = _parser().parse_args(argv)
+    jax.config.update("jax_enable_x64", True)
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"jaxgm: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As under `| head`. Python would flush the output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def main() -> int:
+    """`run`, as a process of its own."""
+    _keep_compiled_code()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    return run()

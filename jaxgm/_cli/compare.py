@@ -1,0 +1,170 @@
+"""`jaxgm distance` and `jaxgm nearest`."""
+
+import argparse
+import itertools
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxgm as gm
+from jaxgm._cli import common
+from jaxgm._cli.common import Add
+from jaxgm._collections.metrics import OURS
+from jaxgm._io import results
+from jaxgm._io.errors import InputError, blaming
+from jaxgm._io.sources import NamedSet
+
+_OF_GAUSSIANS, _OF_MIXTURES = (
+    {f.__name__: f for f in OURS if getattr(module, f.__name__, None) is f}
+    for module in (gm, gm.mixtures)
+)
+_ALIGNED_COLUMNS = 10  # A wider table is printed as CSV.
+# The most numbers in a result. An .npy is filled on the disk, and the others in memory.
+_MAX_CELLS = {"": 10**6, ".csv": 10**8, ".npz": 2**28, ".npy": 2**33}
+_SET = (
+    "an .npz of Gaussians or mixtures, a table, an .npy of points, a photograph or a folder of them"
+)
+
+
+def _add_shared(add: Add) -> None:
+    add(
+        "--metric",
+        type=lambda name: name.lower().replace("-", "_"),
+        choices=sorted(_OF_GAUSSIANS | _OF_MIXTURES),
+        metavar="NAME",
+        help=f"for Gaussians: {', '.join(_OF_GAUSSIANS)} (default: fisher_rao); "
+        f"for mixtures: {', '.join(_OF_MIXTURES)} (default: transport)",
+    )
+    add("--out", type=Path, metavar="FILE", help="a .csv, .npy or .npz (default: print the result)")
+    common.add_reading(add, None)
+
+
+def of_distance(add: Add) -> None:
+    add("a", type=Path, metavar="A", help=_SET)
+    add("b", type=Path, metavar="B", nargs="?", help="another (default: A again)")
+    _add_shared(add)
+
+
+def of_nearest(add: Add) -> None:
+    add("a", type=Path, metavar="QUERIES", help=_SET)
+    add("b", type=Path, metavar="DATABASE", help="another")
+    add("-k", type=common.whole_number(1, 10**9), metavar="N", help="how many to find (default: 5)")
+    _add_shared(add)
+
+
+def _labels(named: NamedSet) -> list[str]:
+    return list(named.labels or map(str, range(len(named.items))))
+
+
+def _prepare(args: argparse.Namespace) -> tuple[Any, list[Any], list[list[str]]]:
+    """The metric, and each set's items and labels."""
+    paths = [path for path in (args.a, args.b) if path]
+    if args.out:
+        results.check_output(args.out, paths)
+    sets = list(map(common.reader(args, paths).one_set, paths))
+    for named in sets:
+        if not len(named.items):
+            raise InputError(f"{named.name}: holds no Gaussians.")
+    items: list[Any] = [named.items for named in sets]
+    if args.metric in _OF_MIXTURES.keys() - _OF_GAUSSIANS or any(
+        isinstance(x, gm.Mixture) for x in items
+    ):
+        items = [x if isinstance(x, gm.Mixture) else gm.Mixture(np.ones(1), [x]) for x in items]
+        if args.metric not in (None, *_OF_MIXTURES):
+            raise InputError(
+                f"--metric {args.metric} is not for mixtures. Use {', '.join(_OF_MIXTURES)}."
+            )
+        return _OF_MIXTURES[args.metric or "transport"], items, list(map(_labels, sets))
+    if items[0].dim != items[-1].dim:
+        raise InputError(
+            f"{args.a} has {items[0].dim} variables, but {args.b} has {items[-1].dim}."
+        )
+    return _OF_GAUSSIANS[args.metric or "fisher_rao"], items, list(map(_labels, sets))
+
+
+def _check_size(out: Path | None, cells: int) -> None:
+    suffix = out.suffix.lower() if out else ""
+    if cells > _MAX_CELLS[suffix]:
+        raise InputError(
+            f"The result has {cells:,} numbers, past the limit of {_MAX_CELLS[suffix]:,} for "
+            f"{suffix or 'the screen'}. Use {'`nearest`' if suffix == '.npy' else '--out FILE.npy'}."
+        )
+
+
+def _count_failures(distances: np.ndarray) -> None:
+    if failed := sum(int(np.isnan(row).sum()) for row in distances):
+        common.tell(f"{failed:,} distances are NaN: those pairs are too far apart.")
+
+
+def _deliver(out: Path | None, array: Any, arrays: dict[str, Any], rows: Any, columns: int) -> None:
+    if out:
+        results.write(out, array, arrays, rows)
+        print(f"Wrote {out}")
+    elif columns <= _ALIGNED_COLUMNS:
+        common.print_aligned(list(rows))
+    else:
+        results.print_csv(sys.stdout, rows)
+
+
+def distance(args: argparse.Namespace) -> None:
+    metric, items, labels = _prepare(args)
+    shape = len(items[0]), len(items[-1])
+    _check_size(args.out, shape[0] * shape[1])
+    if args.out and args.out.suffix.lower() == ".npy":
+        with results.replacing(args.out) as draft:
+            if shutil.disk_usage(draft.parent).free < 8 * shape[0] * shape[1]:
+                raise ValueError(
+                    f"needs {8 * shape[0] * shape[1] / 1e9:.1f} GB, and its disk has less."
+                )
+            with blaming(metric.__name__):
+                _count_failures(
+                    gm.pairwise(
+                        metric, *items, out=np.lib.format.open_memmap(draft, "w+", float, shape)
+                    )
+                )
+        return print(f"Wrote {args.out}")
+    with blaming(metric.__name__):
+        table = gm.pairwise(metric, *items, out=np.empty(shape))
+    _count_failures(table)
+    body = ([label, *row.tolist()] for label, row in zip(labels[0], table, strict=True))
+    rows = itertools.chain([[metric.__name__, *labels[-1]]], body)
+    _deliver(
+        args.out,
+        table,
+        {"distances": table, "rows": labels[0], "columns": labels[-1]},
+        rows,
+        shape[1],
+    )
+
+
+def nearest(args: argparse.Namespace) -> None:
+    metric, (queries, database), (asked, known) = _prepare(args)
+    if metric.__name__ == "log_overlap":
+        raise InputError(
+            "log_overlap is largest for the nearest. Use bhattacharyya or cauchy_schwarz."
+        )
+    k = args.k or min(5, len(database))
+    if k > len(database):
+        raise InputError(f"{args.b}: holds {len(database)} items, so -k cannot be {k}.")
+    _check_size(args.out, len(queries) * k)
+    with blaming(metric.__name__):
+        distances, indices = map(np.asarray, gm.nearest(metric, queries, database, k))
+    _count_failures(distances)
+    names: Sequence[str] = [*known, ""]  # The index -1 is for none.
+    body = (
+        [query, rank + 1, names[indices[i, rank]], float(distances[i, rank])]
+        for i, query in enumerate(asked)
+        for rank in range(k)
+    )
+    arrays = {"distances": distances, "indices": indices, "queries": asked, "database": known}
+    _deliver(
+        args.out,
+        indices,
+        arrays,
+        itertools.chain([["query", "rank", "item", metric.__name__]], body),
+        4,
+    )

@@ -1,0 +1,106 @@
+"""`jaxgm fit`."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxgm as gm
+from jaxgm._cli import common
+from jaxgm._cli.common import Add
+from jaxgm._io import results
+from jaxgm._io.errors import InputError, blaming
+from jaxgm.fit._state import COVARIANCES
+
+_SHOWN_COMPONENTS, _SHOWN_COLUMNS = 20, 8
+
+
+def of_fit(add: Add) -> None:
+    add("points", type=Path, metavar="POINTS", help="a table, an .npy or a photograph")
+    add(
+        "--method",
+        choices=("egm", "agm", "em"),
+        help="egm chooses the number of spherical components, agm is for thousands of them; "
+        "em needs --components (default: em if that is given, or else egm)",
+    )
+    add(
+        "--components",
+        type=common.whole_number(1, 10**8),
+        metavar="N",
+        help="how many; for egm and agm, about how many",
+    )
+    add("--covariance", choices=COVARIANCES, help="for em (default: full)")
+    add("--search", choices=("exact", "faiss"), help="for agm (default: exact)")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the fit as .npz, its table as .csv or means as .npy",
+    )
+    add("--labels", type=Path, metavar="FILE", help="each point's component, as .csv or .npy")
+    add("--checkpoint", type=Path, metavar="FILE", help="an .npz to save to, and to resume from")
+    common.add_columns(add)
+    common.add_seed(add)
+
+
+def _settings(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    method = args.method or ("agm" if args.search else "em" if args.components else "egm")
+    for option, owner in ("covariance", "em"), ("search", "agm"):
+        if getattr(args, option) and method != owner:
+            raise InputError(f"--{option} is for --method {owner}.")
+    if method == "em" and not args.components:
+        raise InputError("--method em needs --components. To have the number chosen, use egm.")
+    settings = {"n_components" if method == "em" else "size": args.components}
+    settings |= {name: getattr(args, name) for name in ("covariance", "search", "checkpoint")}
+    return method, {name: value for name, value in settings.items() if value}
+
+
+def _rows(fitted: gm.fit.Fit, names: list[str]) -> list[list[Any]]:
+    """Each component's weight, mean and standard deviations."""
+    variances = np.asarray(fitted.covariances)
+    variances = np.diagonal(variances, 0, 1, 2) if variances.ndim == 3 else variances
+    spreads = ["sd"] if variances.ndim == 1 else [f"sd of {name}" for name in names]
+    values = np.column_stack([fitted.weights, fitted.means, np.sqrt(variances)]).tolist()
+    return [["component", "weight", *names, *spreads], *([i, *row] for i, row in enumerate(values))]
+
+
+def fit(args: argparse.Namespace) -> None:
+    (method, settings), taken = _settings(args), [args.points]
+    reader = common.reader(args, taken)
+    outputs = (
+        (args.out, results.SUFFIXES),
+        (args.labels, (".csv", ".npy")),
+        (args.checkpoint, (".npz",)),
+    )
+    for path, suffixes in outputs:
+        if path:
+            results.check_output(path, taken, suffixes)
+            taken.append(path)
+    points = reader.points(args.points)
+    try:
+        with blaming(args.points):
+            fitted = getattr(gm.fit, method)(jax.random.key(args.seed), points, **settings)
+    except ImportError as error:
+        raise InputError(error) from None
+    names = reader.names or [f"x{i + 1}" for i in range(points.shape[1])]
+    rows = _rows(fitted, names)
+    if args.out and args.out.suffix.lower() == ".npz":
+        with blaming(args.out):
+            fitted.save(args.out)
+    elif args.out:
+        results.write(args.out, fitted.means, {"names": names}, rows)
+    if args.labels:
+        labels = np.asarray(fitted.predict(points))
+        results.write(args.labels, labels, {}, itertools.chain([["component"]], labels[:, None]))
+    print(
+        f"{method}: {fitted.n_components:,} {fitted.state.covariance} components for "
+        f"{len(points):,} points, {'' if fitted.converged else 'NOT '}converged after "
+        f"{fitted.steps} steps. Mean log density {fitted.log_likelihood:.6g}."
+    )
+    if fitted.n_components <= _SHOWN_COMPONENTS and len(names) <= _SHOWN_COLUMNS:
+        common.print_aligned(rows)
+    for path in filter(None, (args.out, args.labels)):
+        print(f"Wrote {path}")

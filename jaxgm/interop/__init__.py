@@ -1,0 +1,32 @@
+"""To and from scikit-learn, SciPy and NumPyro. Each library is imported only when it is used."""
+
+from typing import Any
+
+from jaxgm._files import needing as _needing
+from jaxgm.interop._convert import (
+    from_numpyro,
+    from_scipy,
+    from_sklearn,
+    to_numpyro,
+    to_scipy,
+    to_sklearn,
+)
+
+__all__ = [
+    "EGM",
+    "from_numpyro",
+    "from_scipy",
+    "from_sklearn",
+    "to_numpyro",
+    "to_scipy",
+    "to_sklearn",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "EGM":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _needing("sklearn", "sklearn", "the EGM estimator")
+    from jaxgm.interop._estimator import EGM
+
+    return EGM

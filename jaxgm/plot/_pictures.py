@@ -1,0 +1,149 @@
+"""Gaussians, mixtures and studies on matplotlib's axes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxgm import mixtures, study
+from jaxgm._files import needing
+from jaxgm._gaussian import Gaussian
+from jaxgm._geodesics import shortest
+from jaxgm._mixture import Mixture
+from jaxgm.fit import Fit
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+COLOURS = "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"
+_MAX_POINTS = 20_000
+
+
+def _axes(ax: Any) -> Any:
+    return needing("matplotlib.pyplot", "plot", "drawing").gca() if ax is None else ax
+
+
+def _dots(ax: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> Any:
+    """A sample of many points, more transparent the more there are."""
+    shown = np.random.default_rng(0).permutation(len(x))[:_MAX_POINTS]
+    alpha = float(np.clip(2000 / max(1, len(shown)), 0.1, 0.8))
+    return ax.scatter(x[shown], y[shown], **{"s": 5, "linewidths": 0, "alpha": alpha} | style)
+
+
+def _plane(dim: int, variables: Sequence[int]) -> list[int]:
+    if len(variables) != 2 or max(variables) >= dim:
+        raise ValueError(f"An ellipse needs two of the {dim} variables, not {tuple(variables)}.")
+    return list(variables)
+
+
+def ellipses(
+    p: Gaussian,
+    *,
+    ax: Any = None,
+    variables: Sequence[int] = (0, 1),
+    sigmas: float = 1,
+    **style: Any,
+) -> Any:
+    """Each Gaussian's contour at `sigmas` standard deviations, in the plane of two `variables`.
+
+    `style` goes to matplotlib's PolyCollection.
+    """
+    ax, flat = _axes(ax), p.marginal(_plane(p.dim, variables))
+    from matplotlib.collections import PolyCollection
+
+    style = {"facecolors": "none", "edgecolors": COLOURS[1]} | style
+    angles = np.linspace(0, 2 * np.pi, 97)
+    rings = np.asarray(flat.chol).reshape(-1, 2, 2) @ (
+        sigmas * np.array([np.cos(angles), np.sin(angles)])
+    )
+    outlines = (np.asarray(flat.mean).reshape(-1, 2, 1) + rings).mT
+    ax.add_collection(PolyCollection(list(outlines), **style))
+    ax.autoscale_view()
+    return ax
+
+
+def geodesic(
+    p: Gaussian, q: Gaussian, *, ax: Any = None, steps: int = 11, variables: Sequence[int] = (0, 1)
+) -> Any:
+    """Ellipses at `steps` even times along the geodesic from `p` (dark) to `q`, and its means."""
+    if p.batch_shape or q.batch_shape or steps < 2:
+        raise ValueError("`p` and `q` must be single Gaussians, and `steps` at least 2.")
+    ax, fine = _axes(ax), 10
+    from matplotlib import colormaps
+
+    path = shortest.geodesic(p, q, np.linspace(0, 1, fine * (steps - 1) + 1))
+    colours = colormaps["viridis"](np.linspace(0, 0.85, steps))
+    ellipses(path[::fine], ax=ax, variables=variables, edgecolors=colours)
+    ax.plot(*np.asarray(path.mean)[:, list(variables)].T, "k.-", linewidth=1, markevery=fine)
+    ax.set_aspect("equal", "datalim")
+    return ax
+
+
+def scatter_against(ax: Any, approximate: np.ndarray, exact: np.ndarray, **style: Any) -> None:
+    _dots(ax, exact, approximate, **style)
+    # On far pairs some measures grow exponentially, and a linear axis would show only those.
+    positive = approximate[approximate > 0]
+    if len(positive) and positive.max() > 10 * np.median(positive):
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.tick_params(axis="y", which="minor", labelleft=False)
+    ax.set_xlabel("exact distance d")
+
+
+def agreement(
+    approximate: ArrayLike, exact: ArrayLike, *, ax: Any = None, name: str = "approximation"
+) -> Any:
+    """An approximation against the truth, pair by pair. A monotone one is a single rising curve."""
+    ax, found = _axes(ax), study.compare(approximate, exact)
+    scatter_against(ax, np.ravel(approximate), np.ravel(exact), color=COLOURS[0])
+    ax.set_ylabel(name, parse_math=False)
+    ax.set_title(f"τ = {found.kendall_tau:.3f}, {found.discordant:.1%} out of order")
+    return ax
+
+
+def projection(sets: Mixture | Mapping[str, Mixture], *, ax: Any = None) -> Any:
+    """Mixtures in Dodson's complex plane, as in his Figure 2: a batch, or several by name.
+
+    Each batch's mean is a larger point.
+    """
+    ax, named = _axes(ax), sets if isinstance(sets, Mapping) else {"": sets}
+    handles = []
+    for i, batch in enumerate(named.values()):
+        z, colour = np.ravel(mixtures.project(batch)), COLOURS[i % len(COLOURS)]
+        handles.append(_dots(ax, z.real, z.imag, color=colour, s=10, alpha=0.5))
+        ax.scatter(z.real.mean(), z.imag.mean(), s=130, color=colour, edgecolors="k", zorder=3)
+    if named is sets:
+        for text in ax.legend(handles, map(str, named), frameon=False, markerscale=2).get_texts():
+            text.set_parse_math(False)
+    ax.set(xlabel="‖µ‖, equation 15", ylabel="‖Σ‖, equation 16")
+    return ax
+
+
+def mixture(
+    a: Mixture | Fit,
+    points: ArrayLike | None = None,
+    *,
+    ax: Any = None,
+    variables: Sequence[int] = (0, 1),
+) -> Any:
+    """A mixture or a fit, as ellipses at two standard deviations, over the `points` if given.
+
+    A heavier component has a thicker line. In one dimension it is the density over a histogram.
+    """
+    ax, a = _axes(ax), a.mixture if isinstance(a, Fit) else a
+    if a.batch_shape or len(set(a.dims)) > 1:
+        raise ValueError("`a` must be a single mixture, with components of one dimension.")
+    p, weights = a.components, np.asarray(a.weights)
+    if p.dim == 1:
+        grid = np.sort(
+            np.ravel(np.asarray(p.mean) + np.asarray(p.chol)[:, 0] * np.linspace(-4, 4, 81))
+        )
+        if points is not None:
+            ax.hist(np.ravel(points), "auto", density=True, color="0.8")
+        ax.plot(grid, np.exp(a.log_prob(grid[:, None])), color=COLOURS[0])
+        return ax
+    if points is not None:
+        _dots(ax, *np.asarray(points)[:, _plane(p.dim, variables)].T, color="0.45")
+    widths = 0.4 + 1.8 * weights / weights.max()
+    return ellipses(
+        p, ax=ax, variables=variables, sigmas=2, edgecolors=COLOURS[0], linewidths=widths
+    )
