@@ -4,9 +4,11 @@ import json
 import re
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 import jaxgm as gm
+from docs import build_reference
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,13 +30,21 @@ PAGES = [
 
 
 @pytest.mark.parametrize("path", [path for path in PAGES if code(path)], ids=lambda path: path.name)
-def test_examples_print_what_their_comments_say(path, capsys):
+def test_examples_print_what_their_comments_say(path, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
     names = {}
     for block in code(path):
         exec(block, names)
         printed = capsys.readouterr().out
         for promised in re.findall(r"print\(.*\)  # (.*)", block):
             assert promised.removesuffix("...") in printed
+    plt.close("all")
+
+
+def test_the_reference_is_built_from_todays_docstrings():
+    built = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert built == build_reference.page(), "Run: make reference"
 
 
 def test_the_api_page_lists_every_public_name():

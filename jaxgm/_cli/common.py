@@ -35,6 +35,7 @@ def add_columns(add: Add) -> None:
 
 def add_reading(add: Add, patch: int | None) -> None:
     add("--by", metavar="COLUMN", help="one Gaussian for each value in this column of a table")
+    add("--exact-labels", action="store_true", help="let groups differ by letter case alone")
     add_columns(add)
     add(
         "--shrinkage",
@@ -68,7 +69,7 @@ def tell(remark: str) -> None:
 def reader(args: argparse.Namespace, paths: Sequence[Path]) -> Reader:
     options = {
         name: getattr(args, name)
-        for name in ("by", "columns", "shrinkage", "patch")
+        for name in ("by", "exact_labels", "columns", "shrinkage", "patch")
         if name in args
     }
     track = partial(tqdm, unit=" files", delay=3, leave=False, disable=None)

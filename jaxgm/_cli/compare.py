@@ -19,7 +19,7 @@ from jaxgm._io.errors import InputError, blaming
 from jaxgm._io.sources import NamedSet
 
 _OF_GAUSSIANS, _OF_MIXTURES = (
-    {f.__name__: f for f in OURS if getattr(module, f.__name__, None) is f}
+    {name: f for name, f in sorted(vars(module).items()) if any(f is own for own in OURS)}
     for module in (gm, gm.mixtures)
 )
 _ALIGNED_COLUMNS = 10  # A wider table is printed as CSV.
@@ -89,9 +89,10 @@ def _prepare(args: argparse.Namespace) -> tuple[Any, list[Any], list[list[str]]]
 def _check_size(out: Path | None, cells: int) -> None:
     suffix = out.suffix.lower() if out else ""
     if cells > _MAX_CELLS[suffix]:
+        remedy = "`nearest`" if suffix == ".npy" else "--out FILE.npy"
         raise InputError(
             f"The result has {cells:,} numbers, past the limit of {_MAX_CELLS[suffix]:,} for "
-            f"{suffix or 'the screen'}. Use {'`nearest`' if suffix == '.npy' else '--out FILE.npy'}."
+            f"{suffix or 'the screen'}. Use {remedy}."
         )
 
 

@@ -7,7 +7,7 @@ code serves one call after another.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -68,6 +68,22 @@ def _listed(metric: Metric, xs: Any, ys: Any, places: Array) -> Array:
     return metric(xs[places[0]], ys[places[1]])
 
 
+@lru_cache(8)
+def _places(pattern: str, height: int, width: int, length: int) -> np.ndarray:
+    """[2, length]: the rows and columns of the "whole" tile, or its "upper" part or "diagonal"."""
+    if pattern == "diagonal":
+        cells: Any = [np.arange(height)] * 2
+    else:
+        cells = (
+            np.triu_indices(height)
+            if pattern == "upper"
+            else np.indices((height, width)).reshape(2, -1)
+        )
+    places = np.full((2, length), length, np.int32)
+    places[:, : len(cells[0])] = cells
+    return places
+
+
 class Tiles:
     """One metric between two collections."""
 
@@ -82,12 +98,10 @@ class Tiles:
         with one_blas_thread() if large else nullcontext():
             yield from (in_order if self.threads else map)(function, parts)
 
-    def _among(self, rows: Any, columns: Any, places: Any) -> np.ndarray:
-        """The pairs `places` [2, p] among the items `rows` and `columns`, which each fit a pool."""
-        count, index = len(places[0]), np.full((2, self.pairs), self.pool, np.int32)
-        index[:, :count] = places
+    def _among(self, rows: Any, columns: Any, places: np.ndarray) -> np.ndarray:
+        """The pairs `places` among the items `rows` and `columns`, which each fit a pool."""
         pools = _padded(self.xs, rows, self.pool), _padded(self.ys, columns, self.pool)
-        return np.asarray(_listed(self.metric, *pools, index))[:count]
+        return np.asarray(_listed(self.metric, *pools, places))
 
     def listed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """metric(xs[rows[i]], ys[columns[i]]), for Gaussians."""
@@ -95,7 +109,7 @@ class Tiles:
 
         def part(start: int) -> np.ndarray:
             i, j = rows[start : start + size], columns[start : start + size]
-            return self._among(i, j, [np.arange(len(i))] * 2)
+            return self._among(i, j, _places("diagonal", len(i), len(i), self.pairs))[: len(i)]
 
         return np.concatenate(list(self.map(part, range(0, len(rows), size))))
 
@@ -123,11 +137,11 @@ class Tiles:
                 pools = _padded(self.xs, rows, height), _padded(self.ys, columns, width)
                 return rows, columns, np.asarray(_crossing(self.metric, *pools))[:h, :w]
             if not upper or i != j:
-                places = np.indices((h, w), np.int32).reshape(2, -1)
-                return rows, columns, self._among(rows, columns, places).reshape(h, w)
-            found = self._among(rows, columns, np.triu_indices(h))
+                found = self._among(rows, columns, _places("whole", h, w, self.pairs))
+                return rows, columns, found[: h * w].reshape(h, w)
+            found = self._among(rows, columns, _places("upper", h, w, self.pairs))
             values = np.empty((h, h), found.dtype)
-            values[np.triu_indices(h)] = found
+            values[np.triu_indices(h)] = found[: h * (h + 1) // 2]
             return rows, columns, values
 
         corners = ((i, j) for i in range(0, n, height) for j in range(i * upper, m, width))

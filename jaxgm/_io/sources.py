@@ -44,6 +44,7 @@ class Reader:
 
     by: str | None = None
     columns: list[str] | None = None
+    exact_labels: bool = False
     shrinkage: float | str = 0.0
     patch: int | None = None
     tell: Callable[[str], None] = print
@@ -54,6 +55,8 @@ class Reader:
 
     def _table(self, path: Path) -> tuple[np.ndarray, list[str] | None]:
         table = tables.read_table(path, self.by, self.columns)
+        if not self.exact_labels:
+            tables.check_spelling(table.groups or [])
         points = tables.in_order_of(table, self.names)
         self.names = self.names or table.columns
         listed = ", ".join(table.columns[:12]) if table.columns else "columns with no header"

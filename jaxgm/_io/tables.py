@@ -188,9 +188,9 @@ def read_table(path: Path, by: str | None, columns: Sequence[str] | None) -> Tab
         raise ValueError("is not text. Save it as CSV in UTF-8.")
     separator, rows = _split(str(decoded))
     names, rows = _header(rows, by)
-    group = None if by is None else _find(names, by)
-    if not rows:
+    if not any(_is_number(cell) for row in rows for cell in row.cells):
         raise ValueError("has no rows of numbers.")
+    group = None if by is None else _find(names, by)
     width = len(names) if names else _usual_width(rows)
     if names and names[0] and all(len(row.cells) == width + 1 and row.cells[-1] for row in rows):
         if any(_is_number(row.cells[0]) for row in rows):
@@ -219,6 +219,18 @@ def read_table(path: Path, by: str | None, columns: Sequence[str] | None) -> Tab
         if columns
         else [titles[i] for i in named if i not in used and any(r.cells[i] for r in rows)],
     )
+
+
+def check_spelling(groups: Sequence[str]) -> None:
+    """Two such labels may be one group typed twice, or two groups, as are genotypes Aa and aa."""
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(groups):
+        plain = _key(unicodedata.normalize("NFKC", label)).strip(".\0")
+        if seen.setdefault(plain, label) != label:
+            raise ValueError(
+                f"the groups {seen[plain]!r} and {label!r} differ only in how they are typed. "
+                "Make them the same, or pass --exact-labels to keep them apart."
+            )
 
 
 def in_order_of(table: Table, columns: list[str] | None) -> np.ndarray:

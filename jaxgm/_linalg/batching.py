@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxgm._linalg.scalars import stored
+
 Kernel = Callable[..., Any]
 
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
@@ -82,6 +84,16 @@ def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
     )
 
 
+def _packed(index: Array, chosen: Array) -> Array:
+    """The chosen entries first. XLA's own running sum, behind `nonzero`, is slow on a CPU."""
+    rank, shift = chosen.astype(jnp.float32), 1
+    while shift < len(rank):
+        rank, shift = stored(rank + jnp.pad(rank[:-shift], (shift, 0))), 2 * shift
+    return index.at[jnp.where(chosen, rank.astype(jnp.int32) - 1, len(rank))].set(
+        index, mode="drop"
+    )
+
+
 def _before_padding(batch: tuple[int, ...], args: Sequence[Array]) -> Array | int:
     """The items before a tail in which every argument is NaN. Such padding costs no time."""
     if any(a.shape[: len(batch)] != batch for a in args) or len(batch) > 1:
@@ -129,10 +141,7 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
         )
         if deferred is not None:
             put_off &= ~thorough
-            packed = lax.cond(
-                put_off.any(), lambda: index[jnp.nonzero(put_off, size=width)[0]], lambda: index
-            )
-            queue = lax.dynamic_update_slice(queue, packed, (queued,))
+            queue = lax.dynamic_update_slice(queue, _packed(index, put_off), (queued,))
             queued += put_off.sum(dtype=jnp.int32)
         return cursor + width, queued, queue, results
 

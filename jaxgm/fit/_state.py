@@ -37,7 +37,7 @@ class State(NamedTuple):
 
     @property
     def covariance(self) -> str:
-        """ "spherical", "diagonal" or "full"."""
+        """The kind: "spherical", "diagonal" or "full"."""
         return COVARIANCES[self.scales.ndim - 1]
 
     @property

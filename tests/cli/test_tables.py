@@ -63,6 +63,7 @@ def test_tables_with_no_ordinary_header(text, points, tmp_path):
         (CLEAN.replace(",4", ""), None, "line 4, column 'mass': the cell is empty"),
         (CLEAN.replace(",4", ",4,5"), None, "line 4 has 4 cells"),
         (CLEAN.replace("NA,1", ",1"), "site", "line 2, column 'site' is empty"),
+        (CLEAN.replace("NA,0", "na,0"), "site", "'NA' and 'na' differ only in how"),
         (CLEAN, "place", "no column named 'place'. Its columns are: site, größe, mass"),
         (CLEAN, "site", "the group 'NA' has 2 rows, too few for 2 variables. Pass --shrinkage"),
         ("1,x\n2,3\n4,5\n", None, "line 1, column 2: 'x' is not a number"),
