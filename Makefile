@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint reference benchmark gpu
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.has-demo
@@ -17,8 +17,18 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.has-test
-	$(BIN)/python -m experiments.benchmarks.exact_distance
+reference: $(VENV)/.has-test
+	$(BIN)/python -m docs.build_reference
+
+benchmark: $(VENV)/.has-experiments
+	$(BIN)/python -m experiments.benchmarks
+
+# On a machine with an NVIDIA card. The tests run in one process, since each would claim its memory.
+gpu: $(VENV)/.has-experiments
+	$(BIN)/python -m pip install --quiet "jax[cuda12]" torch
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m experiments.benchmarks.accelerator
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m experiments.benchmarks.survey
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

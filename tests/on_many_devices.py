@@ -30,11 +30,11 @@ def check(mesh, metric):
     def local(tree):
         return jax.tree.map(np.asarray, tree)
 
-    arrays = families.wishart(np.random.default_rng(0), 2400, 2)
+    arrays = families.wishart(np.random.default_rng(0), 600, 2)
     xs, ys = local(gm.Gaussian(*arrays)), local(wishart(1, 203, 2))
     sharded, expected = gm.Gaussian(*map(spread, arrays)), gm.pairwise(metric, xs, ys)
     table = gm.pairwise(metric, sharded, ys)
-    assert table.addressable_shards[0].data.shape == (600, 203)
+    assert table.addressable_shards[0].data.shape == (150, 203)
     close(whole(table), expected)
     close(whole(gm.pairwise(gm.kl, ys, xs, mesh=mesh)), gm.pairwise(gm.kl, ys, xs))
     close(whole(jax.vmap(gm.kl, (0, None))(sharded, ys[0])), gm.kl(xs, ys[0]))
@@ -67,6 +67,7 @@ def check(mesh, metric):
 
 def main(port=None, process=None):
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2 if port else 4)
     if port:
         # JAX has no setting for where Gloo listens. It would use the address of the host's name.

@@ -27,20 +27,14 @@ def the_rest(p, q):
     )
 
 
-@pytest.mark.parametrize("k", [3, 16])
+# Kernels are chosen as they are first traced, so these dimensions are ones that no other test uses.
+@pytest.mark.parametrize("k", [7, 17])
 def test_lowers_at_full_precision(k, monkeypatch):
-    shapes = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((8, k), "f"), jnp.eye(k, dtype="f")))
-    # Kernels are chosen as they are traced, so those already traced for a CPU must go.
-    jax.clear_caches()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     everything = jax.jit(lambda p, q: (jax.grad(differentiable)(p, q), the_rest(p, q)))
-    try:
-        with jax.enable_x64(False):
-            text = export.export(everything, platforms=["cuda", "tpu"])(
-                shapes, shapes
-            ).mlir_module()
-    finally:
-        jax.clear_caches()
+    with jax.enable_x64(False):
+        shapes = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((8, k)), jnp.eye(k)))
+        text = export.export(everything, platforms=["cuda", "tpu"])(shapes, shapes).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

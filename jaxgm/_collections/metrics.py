@@ -50,7 +50,11 @@ def checked(metric: Any) -> Metric:
 
 
 def function_of(metric: Metric) -> Any:
-    return metric.func if isinstance(metric, partial) else metric
+    return metric.func if isinstance(metric, partial) and not metric.args else metric
+
+
+def is_squared(metric: Metric) -> bool:
+    return isinstance(metric, partial) and bool(metric.keywords.get("squared"))
 
 
 def _among(functions: tuple, metric: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgm._collections.metrics import Metric, function_of
+from jaxgm._collections.metrics import Metric, function_of, is_squared
 from jaxgm._collections.pairwise import filled
 from jaxgm._collections.tiles import Tiles, rows_of
 from jaxgm._distances import filters
@@ -67,7 +67,7 @@ class Shortlist(NamedTuple):
     def reach(self, metric: Metric) -> np.ndarray:
         """[q]: a pair whose bound on d² is above this cannot enter, even by rounding."""
         worst = np.nan_to_num(self.distances[:, -1].astype(float), nan=np.inf, posinf=np.inf)
-        squared = worst if getattr(metric, "keywords", {}).get("squared") else worst**2
+        squared = worst if is_squared(metric) else worst**2
         return squared + 4 * error_limit(self.distances) * np.maximum(squared, 1)
 
     def doubted(self, metric: Metric) -> np.ndarray:

@@ -7,15 +7,14 @@ code serves one call after another.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
-from jaxgm._collections.metrics import Metric, crossing, function_of, is_ours
-from jaxgm._geodesics.shortest import fisher_rao
+from jaxgm._collections.metrics import Metric, crossing, function_of, is_ours, is_squared
+from jaxgm._geodesics.shortest import fisher_rao, listed_squares
 from jaxgm._linalg.batching import even_split, lane_count
 from jaxgm._mixture import Mixture
 from jaxgm._threads import in_order, one_blas_thread, worker_count
@@ -62,15 +61,9 @@ def _padded(items: Any, index: Any, size: int) -> Any:
 _crossing = jax.jit(crossing, static_argnums=0)
 
 
-@partial(jax.jit, static_argnums=0)
-def _listed(metric: Metric, xs: Any, ys: Any, places: Array) -> Array:
-    # A place past the end gives NaN, and the kernels skip the NaNs that end a batch.
-    return metric(xs[places[0]], ys[places[1]])
-
-
 @lru_cache(8)
-def _places(pattern: str, height: int, width: int, length: int) -> np.ndarray:
-    """[2, length]: the rows and columns of the "whole" tile, or its "upper" part or "diagonal"."""
+def _places(pattern: str, height: int, width: int, length: int) -> tuple[np.ndarray, np.int32]:
+    """The rows and columns [2, length] of a tile's "whole", "upper" part or "diagonal"."""
     if pattern == "diagonal":
         cells: Any = [np.arange(height)] * 2
     else:
@@ -79,9 +72,9 @@ def _places(pattern: str, height: int, width: int, length: int) -> np.ndarray:
             if pattern == "upper"
             else np.indices((height, width)).reshape(2, -1)
         )
-    places = np.full((2, length), length, np.int32)
+    places = np.zeros((2, length), np.int32)
     places[:, : len(cells[0])] = cells
-    return places
+    return places, np.int32(len(cells[0]))
 
 
 class Tiles:
@@ -98,18 +91,22 @@ class Tiles:
         with one_blas_thread() if large else nullcontext():
             yield from (in_order if self.threads else map)(function, parts)
 
-    def _among(self, rows: Any, columns: Any, places: np.ndarray) -> np.ndarray:
-        """The pairs `places` among the items `rows` and `columns`, which each fit a pool."""
+    def _among(self, rows: Any, columns: Any, pattern: str, height: int, width: int) -> np.ndarray:
+        """The pairs in that `pattern` of the items `rows` and `columns`, which each fit a pool."""
         pools = _padded(self.xs, rows, self.pool), _padded(self.ys, columns, self.pool)
-        return np.asarray(_listed(self.metric, *pools, places))
+        if function_of(self.metric) is not fisher_rao:
+            return np.asarray(self.metric(*pools))[:height]
+        places, count = _places(pattern, height, width, self.pairs)
+        squares = np.asarray(listed_squares(*pools, places, count))[:count]
+        return squares if is_squared(self.metric) else np.sqrt(np.maximum(squares, 0))
 
     def listed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """metric(xs[rows[i]], ys[columns[i]]), for Gaussians."""
+        """metric(xs[rows[i]], ys[columns[i]]), for a batched metric of Gaussians."""
         size, _ = even_split(len(rows), min(self.pool, max(64, -(-len(rows) // worker_count()))))
 
         def part(start: int) -> np.ndarray:
             i, j = rows[start : start + size], columns[start : start + size]
-            return self._among(i, j, _places("diagonal", len(i), len(i), self.pairs))[: len(i)]
+            return self._among(i, j, "diagonal", len(i), len(i))
 
         return np.concatenate(list(self.map(part, range(0, len(rows), size))))
 
@@ -137,11 +134,10 @@ class Tiles:
                 pools = _padded(self.xs, rows, height), _padded(self.ys, columns, width)
                 return rows, columns, np.asarray(_crossing(self.metric, *pools))[:h, :w]
             if not upper or i != j:
-                found = self._among(rows, columns, _places("whole", h, w, self.pairs))
-                return rows, columns, found[: h * w].reshape(h, w)
-            found = self._among(rows, columns, _places("upper", h, w, self.pairs))
+                return rows, columns, self._among(rows, columns, "whole", h, w).reshape(h, w)
+            found = self._among(rows, columns, "upper", h, w)
             values = np.empty((h, h), found.dtype)
-            values[np.triu_indices(h)] = found[: h * (h + 1) // 2]
+            values[np.triu_indices(h)] = found
             return rows, columns, values
 
         corners = ((i, j) for i in range(0, n, height) for j in range(i * upper, m, width))

@@ -16,7 +16,7 @@ from jaxgm._geodesics.implicit import velocities
 from jaxgm._geodesics.multistart import shortest_lift
 from jaxgm._geodesics.solution import Solution
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, contract, two_pass
+from jaxgm._linalg.batching import batched, contract, on_rows, two_pass
 from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._tangent import Tangent
 
@@ -99,6 +99,12 @@ def fisher_rao(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     3.1329
     """
     return root_unless(squared, _squared_distance(*leaves(p=p, q=q)))
+
+
+@jax.jit
+def listed_squares(p: Gaussian, q: Gaussian, places: Array, count: Array) -> Array:
+    """d² from p[places[0, i]] to q[places[1, i]], for i below `count`. It has no derivative."""
+    return on_rows(_value_only, leaves(p=p, q=q), [places[i] for i in (0, 0, 1, 1)], count)
 
 
 @jax.jit

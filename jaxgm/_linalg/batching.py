@@ -94,19 +94,7 @@ def _packed(index: Array, chosen: Array) -> Array:
     )
 
 
-def _before_padding(batch: tuple[int, ...], args: Sequence[Array]) -> Array | int:
-    """The items before a tail in which every argument is NaN. Such padding costs no time."""
-    if any(a.shape[: len(batch)] != batch for a in args) or len(batch) > 1:
-        return math.prod(batch)
-    void = jnp.stack([jnp.isnan(a.reshape(len(a), -1)[:, 0]) for a in args]).all(0)
-    return jnp.where(void, 0, jnp.arange(1, len(void) + 1, dtype=jnp.int32)).max()
-
-
 def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
-    """Run `kernel` over the batch in order, then again over the items that it put off.
-
-    Both passes are one loop, so the kernel is compiled once.
-    """
     batch = _batch_shape(ranks, args)
     total = math.prod(batch)
     if total > _MAX_BATCH:
@@ -114,15 +102,33 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
     width = lane_count(max(math.prod(a.shape[len(batch) :]) for a in args))
     if total <= width:
         return _at_once(lambda *lanes: kernel(jnp.bool_(True), *lanes)[0], ranks, *args)
-
-    lane = jnp.arange(width, dtype=jnp.int32)
-    longest = -(-total // width) * width
-    outputs, deferred = jax.eval_shape(
-        lambda *args: kernel(jnp.bool_(True), *(_gather(a, batch, lane) for a in args)), *args
+    results = _visit(
+        kernel, lambda index: [_gather(a, batch, index) for a in args], width, total, total
     )
+    return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
 
-    scalar = isinstance(outputs, jax.ShapeDtypeStruct) and outputs.ndim == 1
-    first_pass = -(-_before_padding(batch, args) // width) * width if scalar else longest
+
+def on_rows(kernel: Kernel, args: Sequence[Array], rows: Sequence[Array], count: Array) -> Any:
+    """A `two_pass` kernel on the items args[a][rows[a][i]], for i below `count`.
+
+    The time follows `count`, which may be traced, so one compilation serves any number of items.
+    """
+
+    def fetch(index: Array) -> list[Array]:
+        return [_gather(a, a.shape[:1], row[index]) for a, row in zip(args, rows, strict=True)]
+
+    width = lane_count(max(math.prod(a.shape[1:]) for a in args))
+    return _visit(jax.jit(kernel), fetch, min(width, len(rows[0])), count, len(rows[0]))
+
+
+def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> Any:
+    """Run `kernel` over `total` items in order, then again over those that it put off.
+
+    Both passes are one loop, so the kernel is compiled once. The results have `most` rows.
+    """
+    lane = jnp.arange(width, dtype=jnp.int32)
+    first_pass = -(-total // width) * width
+    outputs, deferred = jax.eval_shape(lambda: kernel(jnp.bool_(True), *fetch(lane)))
 
     def visit(state: Any) -> Any:
         cursor, queued, queue, results = state
@@ -131,7 +137,7 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
         if deferred is not None:
             waiting = queue[jnp.clip(cursor - first_pass + lane, 0, jnp.maximum(queued - 1, 0))]
             index = jnp.where(thorough, waiting, index)
-        values, put_off = kernel(thorough, *(_gather(a, batch, index) for a in args))
+        values, put_off = kernel(thorough, *fetch(index))
         results = jax.tree.map(
             lambda result, value: result.at[index].set(
                 jnp.moveaxis(value, -1, 0), mode="promise_in_bounds", wrap_negative_indices=False
@@ -145,12 +151,10 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
             queued += put_off.sum(dtype=jnp.int32)
         return cursor + width, queued, queue, results
 
-    blank = jnp.nan if scalar else 0
-    results = jax.tree.map(lambda o: jnp.full((total, *o.shape[:-1]), blank, o.dtype), outputs)
-    queue = jnp.zeros(0 if deferred is None else longest + width, jnp.int32)
+    results = jax.tree.map(lambda o: jnp.zeros((most, *o.shape[:-1]), o.dtype), outputs)
+    queue = jnp.zeros(0 if deferred is None else most + 2 * width, jnp.int32)
     start = jnp.int32(0), jnp.int32(0), queue, results
-    results = lax.while_loop(lambda state: state[0] < first_pass + state[1], visit, start)[-1]
-    return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
+    return lax.while_loop(lambda state: state[0] < first_pass + state[1], visit, start)[-1]
 
 
 def _per_device(function: Kernel, ranks: Sequence[int]) -> Kernel:

@@ -160,6 +160,7 @@ def egm(
         tau: a component is purged if it explains less than this share of itself.
         expansion: the least weight that a component's outer points have in its variance.
         size: ask for a vocabulary of about this many components, in place of the evidence's count.
+            `tau` then has no effect.
         init: a Mixture to start from. Each covariance becomes the sphere of the same trace.
         published: use the paper's start and purge, and no merges or splits.
         max_steps: over all the phases.

@@ -86,11 +86,11 @@ def test_a_memory_mapped_output_with_progress(tmp_path):
 
 def test_another_size_does_not_compile_the_solver_again():
     gm.pairwise(gm.fisher_rao, wishart(0, 3, 2))
-    compiled = tiles._listed._cache_size()
+    compiled = tiles.listed_squares._cache_size()
     for n, m in (1, 70_001), (9000, 2), (40, 41):
         xs, ys = wishart(0, n, 2), wishart(1, m, 2)
         close(gm.pairwise(gm.fisher_rao, xs, ys)[-1, -1], gm.fisher_rao(xs[-1], ys[-1]))
-    assert tiles._listed._cache_size() == compiled
+    assert tiles.listed_squares._cache_size() == compiled
 
 
 def test_large_matrices_on_threads_do_not_deadlock():
