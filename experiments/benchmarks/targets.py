@@ -3,7 +3,7 @@
 python -m experiments.benchmarks.targets
 
 It is in float64, on standard normal means and Wishart covariances with 2k + 2 degrees of freedom.
-Each time is the best of five. It exits with 1 if a value is wrong or a target is missed.
+Each time is the best of several. It exits with 1 if a value is wrong or a target is missed.
 """
 
 import subprocess

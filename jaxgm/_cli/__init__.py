@@ -62,11 +62,13 @@ def _keep_compiled_code() -> None:
 
 def run(argv: Sequence[str] | None = None) -> int:
     """Run the command in float64, and return its exit status."""
-    args = _parser().parse_args(argv)
+    args = _parser().parse_args(argv, argparse.Namespace(remarks=[]))
     jax.config.update("jax_enable_x64", True)
     try:
         args.run(args)
         sys.stdout.flush()
+        for remark in args.remarks:  # Held back, so that a fault is the only line.
+            print(printable(remark), file=sys.stderr)
     except InputError as error:
         print(f"jaxgm: {printable(str(error))}", file=sys.stderr)
         return 1

@@ -1,7 +1,6 @@
 """What the commands share: options, remarks and printed tables."""
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -62,10 +61,6 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def tell(remark: str) -> None:
-    print(printable(remark), file=sys.stderr)
-
-
 def reader(args: argparse.Namespace, paths: Sequence[Path]) -> Reader:
     options = {
         name: getattr(args, name)
@@ -73,7 +68,7 @@ def reader(args: argparse.Namespace, paths: Sequence[Path]) -> Reader:
         if name in args
     }
     track = partial(tqdm, unit=" files", delay=3, leave=False, disable=None)
-    made = Reader(**options, tell=tell, track=track)
+    made = Reader(**options, tell=args.remarks.append, track=track)
     made.check_options(paths)
     return made
 

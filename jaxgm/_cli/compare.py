@@ -96,9 +96,9 @@ def _check_size(out: Path | None, cells: int) -> None:
         )
 
 
-def _count_failures(distances: np.ndarray) -> None:
+def _count_failures(args: argparse.Namespace, distances: np.ndarray) -> None:
     if failed := sum(int(np.isnan(row).sum()) for row in distances):
-        common.tell(f"{failed:,} distances are NaN: those pairs are too far apart.")
+        args.remarks.append(f"{failed:,} distances are NaN: those pairs are too far apart.")
 
 
 def _deliver(out: Path | None, array: Any, arrays: dict[str, Any], rows: Any, columns: int) -> None:
@@ -115,22 +115,20 @@ def distance(args: argparse.Namespace) -> None:
     metric, items, labels = _prepare(args)
     shape = len(items[0]), len(items[-1])
     _check_size(args.out, shape[0] * shape[1])
+
+    def fill(table: np.ndarray) -> np.ndarray:
+        with blaming(metric.__name__):
+            _count_failures(args, gm.pairwise(metric, *items, out=table))
+        return table
+
     if args.out and args.out.suffix.lower() == ".npy":
         with results.replacing(args.out) as draft:
-            if shutil.disk_usage(draft.parent).free < 8 * shape[0] * shape[1]:
-                raise ValueError(
-                    f"needs {8 * shape[0] * shape[1] / 1e9:.1f} GB, and its disk has less."
-                )
-            with blaming(metric.__name__):
-                _count_failures(
-                    gm.pairwise(
-                        metric, *items, out=np.lib.format.open_memmap(draft, "w+", float, shape)
-                    )
-                )
+            # A memory map on a full disk would end the process with no message.
+            if shutil.disk_usage(draft.parent).free < (size := 8 * shape[0] * shape[1]):
+                raise ValueError(f"needs {size / 1e9:.1f} GB, and its disk has less.")
+            fill(np.lib.format.open_memmap(draft, "w+", float, shape))
         return print(f"Wrote {args.out}")
-    with blaming(metric.__name__):
-        table = gm.pairwise(metric, *items, out=np.empty(shape))
-    _count_failures(table)
+    table = fill(np.empty(shape))
     body = ([label, *row.tolist()] for label, row in zip(labels[0], table, strict=True))
     rows = itertools.chain([[metric.__name__, *labels[-1]]], body)
     _deliver(
@@ -154,7 +152,7 @@ def nearest(args: argparse.Namespace) -> None:
     _check_size(args.out, len(queries) * k)
     with blaming(metric.__name__):
         distances, indices = map(np.asarray, gm.nearest(metric, queries, database, k))
-    _count_failures(distances)
+    _count_failures(args, distances)
     names: Sequence[str] = [*known, ""]  # The index -1 is for none.
     body = (
         [query, rank + 1, names[indices[i, rank]], float(distances[i, rank])]

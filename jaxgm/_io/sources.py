@@ -108,7 +108,7 @@ class Reader:
                 self._gaussian(f"the group {name!r}", points[rows])
                 for name, rows in members.items()
             ]
-            moments = moments or [self._gaussian("it", points)]
+            moments = moments or [self._gaussian("the file", points)]
             return NamedSet(str(path), _stacked(moments), list(members) or [path.name])
 
     def _whole_photographs(self, path: Path) -> NamedSet:

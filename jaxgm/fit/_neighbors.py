@@ -76,8 +76,8 @@ def exact(means: np.ndarray, m: int) -> Finder:
     return find
 
 
-def few(means: np.ndarray, m: int) -> Finder:
-    """`exact` for few means, on the host and in float64, with nothing to compile."""
+def in_numpy(means: np.ndarray, m: int) -> Finder:
+    """`exact` on the host and in float64: slower for many means, but with nothing to compile."""
     columns = np.ascontiguousarray(-2 * means.T, np.float64)
     lengths, rows = (columns**2).sum(0) / 4, max(16, _HOST_PRODUCTS // means.size)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxgm._linalg.scalars import epsilon
 from jaxgm.fit import _evidence, _purge
 from jaxgm.fit._driver import Run
-from jaxgm.fit._neighbors import Search, among_themselves, exact, few
+from jaxgm.fit._neighbors import Search, among_themselves, exact, in_numpy
 from jaxgm.fit._passes import Pass
 from jaxgm.fit._points import Block, Points
 from jaxgm.fit._result import Fit, History, settled
@@ -19,6 +20,7 @@ _QUIET_SHARE = 0.01  # A step that changes a smaller share of the components is 
 _PATIENCE = 3  # As published, this many quiet steps in a row end the expansion.
 _SLOW_PURGE = 0.5  # Otherwise it ends when a step purges less than this: merging is then quicker.
 _MOST_HANDICAP = 30  # In nats, so that no weight underflows.
+_BLUR = 0.1
 _FEW_MEANS = 1024
 # Unchecked, a component in a crowd grows over its neighbours, and then over theirs.
 _MOST_EXPANSION = 2
@@ -61,7 +63,7 @@ class Method:
         # The means move less and less, so every point searches only at steps 0, 4, 8, 16, ...
         due = self.published or (step >= 4 and step.bit_count() == 1)
         stale = np.full(len(kept), due) | ((kept >= 0).sum(1) <= m // 4)
-        find = self.search(state.centres, m) if stale.any() else None
+        find = self._sharp(self.search, state)(state.centres, m) if stale.any() else None
 
         def offers(block: Block) -> np.ndarray:
             fresh, (rows,) = np.full_like(kept[block.rows], -1), np.nonzero(stale[block.rows])
@@ -73,13 +75,24 @@ class Method:
 
         return scored.among(offers, self.neighbors)
 
+    def _sharp(self, search: Search, state: State) -> Search:
+        """`exact` ranks by the expanded square, whose rounding can hide far-off clusters."""
+        rounding = epsilon(state.centres) * (state.centres**2).sum(1)
+        return (
+            in_numpy
+            if search is exact and (rounding > _BLUR * np.median(state.scales) ** 2).any()
+            else search
+        )
+
     def search_among(self, count: int) -> Search:
         """The search for all but the E step."""
-        return few if count <= _FEW_MEANS else self.search if self.is_sparse(count) else exact
+        return in_numpy if count <= _FEW_MEANS else self.search if self.is_sparse(count) else exact
 
     def _near(self, state: State, most: int) -> np.ndarray:
         count = len(state.weights)
-        return among_themselves(self.search_among(count), state.centres, min(count, most + 1))
+        return among_themselves(
+            self._sharp(self.search_among(count), state), state.centres, min(count, most + 1)
+        )
 
     def _merged(self, state: State, moved: np.ndarray) -> tuple[State, np.ndarray]:
         while True:

@@ -119,7 +119,7 @@ def test_a_fault_is_one_line_and_loses_nothing(jaxgm):
         "fit wide.npy --components 10": "fewer than the 10 components",
         "fit table.csv --checkpoint set.npz": "not a fit that jaxgm saved",
     }.items():
-        last = jaxgm(arguments, status=1).splitlines()[-1]
+        (last,) = jaxgm(arguments, status=1).splitlines()
         assert last.startswith("jaxgm: ")
         assert message in last
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -154,9 +154,9 @@ def test_bad_files_get_one_line(tmp_path, capsys, monkeypatch):
         ("pickle.npz", "pickle"),
         ("indefinite.npz", "index 7"),
         ("cut.npz", "not an .npz"),
-        ("table.csv", "neither a photograph"),
+        ("table.csv", "too few for 2 variables"),
         ("tiny.png", "patch size is 16"),
-        ("good.npz --out table.csv", "takes a folder"),
+        ("good.npz --out table.csv", "a folder is needed"),
     ]:
         assert _cli.run(["study", *arguments.split()]) == 1
         (line,) = capsys.readouterr().err.splitlines()

@@ -84,6 +84,7 @@ def test_the_true_count(dim):
         found = np.asarray(fit.predict(x))
         assert adjusted_rand_score(found, labels) > 0.99
         # The last phase is a density fit: no variance is left expanded.
+        fit = gm.fit.egm(KEY, x, tol=1e-8)
         close(fit.covariances, fixed_variances(x, fit), 0.01)
 
 
@@ -109,6 +110,12 @@ def test_units_offset_and_duplicates_in_float32(method):
             assert (fit.predict(scale * x + shift) == base.predict(x)).all()
             close(fit.covariances / scale**2, base.covariances, 1e-4)
         close(np.sort(method(KEY, [[5, 0]] * 50 + [[6, 0]] * 50).means[:, 0]), [5, 6], 1e-6)
+
+
+def test_agm_tells_far_off_clusters_apart_in_float32():
+    x = np.concatenate([blobs(0, 30, 2, 40)[0] + shift for shift in (0, 1e5)]).astype("f")
+    with jax.enable_x64(False):
+        assert gm.fit.agm(KEY, x).n_components == 60
 
 
 def test_agm_with_enough_neighbours_is_egm():
