@@ -117,12 +117,15 @@ def bayesian_count(x):
 def peers(rng):
     draws = [(k, draw(rng, dim, k)) for dim in (2, 4, 16, 64) for k in rng.integers(2, 51, 6)]
     truth = [k for k, _ in draws]
-    found, first, ours = timed(lambda: [egm_count(x) for _, x in draws], repeats=2)
+    found, first, ours = timed(lambda: [egm_count(x) for _, x in draws])
     right, met = np.equal(found, truth).sum(), []
     header("method", f"right, of {len(draws)}", "seconds for all", "ratio")
     row("`egm`", right, f"{ours:.1f} ({first:.1f} with compiling)", "")
-    for name, peer in ("BIC sweep", bic_count), ("BayesianGaussianMixture", bayesian_count):
-        found, seconds = at_best_threads(lambda peer=peer: [peer(x) for _, x in draws], 0)
+    for name, peer, repeats in [
+        ("BIC sweep", bic_count, 0),
+        ("BayesianGaussianMixture", bayesian_count, 2),
+    ]:
+        found, seconds = at_best_threads(lambda peer=peer: [peer(x) for _, x in draws], repeats)
         row(name, np.equal(found, truth).sum(), f"{seconds:.1f}", f"{seconds / ours:.1f}x")
         met.append(right >= np.equal(found, truth).sum() and seconds >= 5 * ours)
     return all(met)

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxgm.fit._points import Block, Points, filled
 from jaxgm.fit._result import log_unit
@@ -15,9 +14,11 @@ from jaxgm.fit._state import State
 from jaxgm.fit._steps import Expansion, Scores, Sums, expect, expect_among, maximise, no_sums
 
 
-@partial(jax.jit, static_argnums=1)
-def _add_dense(state: State, parts: int, total: Sums, *block: Array) -> tuple[Sums, Scores]:
-    sums, scores = expect(state, parts, *block)
+@partial(jax.jit, static_argnums=(1, 2))
+def _add_dense(
+    state: State, parts: int, rough: bool, total: Sums, *block: Any
+) -> tuple[Sums, Scores]:
+    sums, scores = expect(state, parts, block[0], block[1], block[2], rough)
     return jax.tree.map(jnp.add, total, sums), scores
 
 
@@ -59,11 +60,13 @@ class Pass:
             )
         return self
 
-    def over_all(self, labelled: bool = False) -> "Pass":
+    def over_all(self, labelled: bool = False, rough: bool = False) -> "Pass":
         """Every point meets every component. If `labelled`, its inner points are summed apart."""
 
         def add(total: Sums, block: Block) -> Sums:
-            total, scores = _add_dense(self.state, 1 + labelled, total, *block[1:], block.count)
+            total, scores = _add_dense(
+                self.state, 1 + labelled, rough, total, *block[1:], block.count
+            )
             if labelled:
                 self._label(block, scores)
             return total

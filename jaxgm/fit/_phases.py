@@ -13,12 +13,12 @@ from jaxgm.fit._neighbors import Search, among_themselves, exact, in_numpy
 from jaxgm.fit._passes import Pass
 from jaxgm.fit._points import Block, Points
 from jaxgm.fit._result import Fit, History, settled
-from jaxgm.fit._state import State, padded
+from jaxgm.fit._state import State, capacity, padded
 from jaxgm.fit._steps import Expansion
 
 _QUIET_SHARE = 0.01  # A step that changes a smaller share of the components is quiet.
 _PATIENCE = 3  # As published, this many quiet steps in a row end the expansion.
-_SLOW_PURGE = 0.5  # Otherwise it ends when a step purges less than this: merging is then quicker.
+_SLOW_PURGE = 2 / 3  # Otherwise it ends when a step purges less: merging is then quicker.
 _MOST_HANDICAP = 30  # In nats, so that no weight underflows.
 _BLUR = 0.1
 _FEW_MEANS = 1024
@@ -53,10 +53,12 @@ class Method:
     def is_sparse(self, count: int) -> bool:
         return self.neighbors is not None and count > self.neighbors
 
-    def _expect(self, state: State, kept: np.ndarray | None, step: int) -> Pass:
+    def _expect(self, state: State, kept: np.ndarray | None, step: int, phase: Phase) -> Pass:
         scored = Pass(self.points, padded(state))
         if self.neighbors is None or not self.is_sparse(len(state.weights)):
-            return scored.over_all(labelled=True)
+            # Few components are cheap, and a second kernel for them would take time to compile.
+            many = capacity(len(state.weights)) > capacity(1)
+            return scored.over_all(True, many and phase != Phase.POLISH and not self.published)
         m = self.neighbors
         if kept is None:
             kept = np.full((self.points.n, m), -1, np.int32)
@@ -140,8 +142,8 @@ class Method:
         wide = (excess * np.sqrt(self.points.n * state.weights * dim / 2) > 3).any()
         return bool(wide or not 4 <= count <= history.n_components[0] / 4)
 
-    def _split(self, state: State, labels: np.ndarray, step: int) -> State:
-        """Fit two halves to each component's own points, and keep those that gain."""
+    def _split(self, state: State, labels: np.ndarray, step: int) -> tuple[State, np.ndarray]:
+        """Fit two halves to each component's own points. Also says which gained, and were split."""
         count, rng = len(state.weights), np.random.default_rng([*self.seed, step])
         # One half starts at the mean, and the other a little towards one of its points.
         member = np.zeros(count, int)
@@ -168,13 +170,13 @@ class Method:
             np.concatenate([a[~splits], b[both]])
             for a, b in zip(state[:3], halves[:3], strict=True)
         )
-        return state.with_components(*arrays).only(slice(None))
+        return state.with_components(*arrays).only(slice(None)), splits
 
     def advance(self, run: Run) -> Run:
         """One E and M step, and then what the phase does to the components."""
         fit, memory = run.fit, dict(run.memory)
         phase, count = Phase(memory["phase"]), fit.n_components
-        scored = self._expect(fit.state, memory.pop("kept", None), fit.steps)
+        scored = self._expect(fit.state, memory.pop("kept", None), fit.steps, phase)
         history = fit.history.plus(count, scored.log_likelihood)
         converged = phase == Phase.POLISH and memory["quiet"] > 0 and settled(history, self.tol)
         if converged or fit.steps >= self.max_steps:
@@ -204,12 +206,13 @@ class Method:
         elif phase == Phase.WEIGH and memory["quiet"]:
             # If merges undid the last splits, another round would go the same way.
             if not _is_quiet(left, memory["split_at"]) and self._may_split(state, history):
-                state = self._split(state, moved[scored.labels], fit.steps)
+                labels = moved[scored.labels]
+                state, splits = self._split(state, labels, fit.steps)
+                if scored.all_own:
+                    memory["kept"] = _kept_after(splits, labels, memory["kept"])
             memory["split_at"] = left
             if len(state.weights) == left:
                 phase = Phase.POLISH
-            else:
-                memory.pop("kept", None)
         if phase != memory["phase"]:
             memory |= {"phase": phase, "quiet": 0}
         if phase == Phase.WEIGH:
@@ -238,6 +241,15 @@ def _handicapped(state: State, n: int) -> State:
     lent = _lent(state, n)
     weights = state.weights * np.exp(np.maximum(lent.min() - lent, -_MOST_HANDICAP))
     return state._replace(weights=weights / weights.sum())
+
+
+def _kept_after(splits: np.ndarray, labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The points of a split component get both halves. An approximate search might find neither."""
+    first = np.where(splits, (~splits).sum() + 2 * (np.cumsum(splits) - 1), np.cumsum(~splits) - 1)
+    first, parted = np.append(first, -1).astype(np.int32), np.append(splits, False)[labels]
+    kept = first[kept]
+    kept[parted, :2] = first[labels[parted], None] + [0, 1]
+    return kept
 
 
 def _places(stays: np.ndarray) -> np.ndarray:

@@ -136,10 +136,10 @@ def no_sums(state: State, parts: int) -> Sums:
     return Sums(np.zeros((count, parts, features), dtype), np.zeros((), dtype))
 
 
-def _responsibilities(table: Array, axis: int) -> tuple[Array, Scores]:
+def _responsibilities(table: Array, axis: int, rough: bool = False) -> tuple[Array, Scores]:
     """From a table of weighted log densities."""
     top = table.max(axis, keepdims=True)
-    terms = jnp.exp(table - top)
+    terms = jnp.exp((table - top).astype(jnp.float32 if rough else table.dtype)).astype(table.dtype)
     total = terms.sum(axis, keepdims=True)
     places = lax.broadcasted_iota(jnp.int32, table.shape, axis)
     best = jnp.where(table == top, places, table.shape[axis]).min(axis)
@@ -178,11 +178,12 @@ def _over_chunks(
 
 
 def expect(
-    state: State, parts: int, points: Array, weights: Array, count: Array | int
+    state: State, parts: int, points: Array, weights: Array, count: Array | int, rough: bool = False
 ) -> tuple[Sums, Scores]:
     """The E step over every component.
 
-    Two `parts` need spherical components. With none, only the points are scored.
+    Two `parts` need spherical components. With none, only the points are scored. If `rough`,
+    the exponentials are taken in float32, which is quicker.
     """
     frames, covariance = frames_of(state), state.covariance
     coefficients, any_shared = _coefficients(state, frames), _repays_sharing(state)
@@ -208,7 +209,7 @@ def expect(
         shape = len(coefficients), len(points)
         shared = _matmul(coefficients, features) if any_shared else jnp.zeros(shape, x.dtype)
         table = for_each_own(lambda k: -(white(k) ** 2).sum(0) / 2, shared)
-        shares, scores = _responsibilities(table + frames.peak[:, None], 0)
+        shares, scores = _responsibilities(table + frames.peak[:, None], 0, rough)
         if parts == 0:
             return sums, scores
         shares, totals = shares * weights[None], sums.features
