@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxgm._linalg.dense import every
 from jaxgm._linalg.scalars import epsilon
 
-# Pivots for each node. Random problems take under 3. A lane that is past this has failed.
+# Pivots for each node. A lane that is past this has failed.
 _MAX_PIVOTS = 200
 # A remainder within this many roundings of the mass that it came from is zero.
 _DUST = 8
