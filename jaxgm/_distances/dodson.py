@@ -12,7 +12,7 @@ from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched_scalar
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import nan_unless, root, root_unless
+from jaxgm._linalg.scalars import log, nan_unless, root, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._linalg.traces import relative_sum
 
@@ -32,7 +32,7 @@ def _quick_log_spectrum(factor: Array) -> Array:
     """The same, sooner, or NaN if that would lose digits. `factor` is block triangular."""
     k, (relative, mean) = len(factor), relative_sum(_squared_log, factor)
     logs = 2 * dense.log_determinant(factor)
-    total = (relative + (logs**2 - (logs - k * jnp.log(mean)) ** 2) / k) / 2
+    total = (relative + (logs**2 - (logs - k * log(mean)) ** 2) / k) / 2
     return nan_unless(total > k / 64, total)
 
 

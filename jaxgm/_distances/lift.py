@@ -17,7 +17,7 @@ from jax import Array
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import SVD
-from jaxgm._linalg.scalars import epsilon, stored
+from jaxgm._linalg.scalars import epsilon, log, stored
 from jaxgm._linalg.spectral import singular_map
 
 # Below this κ² - 1, arccosh κ / √(κ² - 1) is summed as a series, which keeps its derivatives right.
@@ -38,7 +38,7 @@ def length_slope(kappa: Array) -> Array:
     for n in reversed(range(math.ceil(math.log(epsilon(t), _SERIES_RADIUS)) + 1)):
         series = series * small + math.comb(2 * n, n) / (-4) ** n / (2 * n + 1)
     sinh = jnp.sqrt(jnp.where(near, 1, t))
-    return stored(4 * jnp.where(near, series, jnp.log(kappa + sinh) / sinh))
+    return stored(4 * jnp.where(near, series, log(kappa + sinh) / sinh))
 
 
 def length_bend(kappa: Array, slope: Array) -> Array:

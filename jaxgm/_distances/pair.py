@@ -10,7 +10,7 @@ from jaxgm import _validation as check
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched_scalar
-from jaxgm._linalg.scalars import pinned
+from jaxgm._linalg.scalars import pinned, stored
 from jaxgm._tangent import Tangent
 from jaxgm._tree import VectorAndMatrix
 
@@ -45,8 +45,8 @@ class Pair(NamedTuple):
 
     def identity_if_same_covariance(self, a: Array) -> Array:
         """Clear the rounding from a matrix that is I for equal covariances, so that d(p, p) = 0."""
-        same = dense.every(self.chol_p == self.chol_q)[None, None]
-        return jnp.where(same, pinned(a, dense.identity(a)), a)
+        change = stored(dense.add_up(dense.add_up(abs(self.chol_p - self.chol_q)))[None])
+        return jnp.where(change[None] == 0, pinned(a, dense.identity(a)), a)
 
     def whitened_mean(self) -> Array:
         return dense.solve_lower(self.chol_p, self.mean_q - self.mean_p)

@@ -59,7 +59,7 @@ def quadratic_model(factors: SVD, slope: Array, inverse_times_v: Array) -> Model
 def _positive(convex: Array, own: Array, coupling: Array) -> Array:
     """The Hessian's diagonal from its three parts, kept positive where the length is not convex."""
     exact = convex + dense.symmetric_part(own) - coupling
-    return stored(jnp.maximum(exact, (convex + abs(coupling)) / 10))
+    return jnp.maximum(exact, (convex + abs(coupling)) / 10)
 
 
 def _plain_diagonal(model: Model) -> Array:
@@ -94,17 +94,17 @@ def _separated_diagonal(model: Model) -> tuple[Array, Array]:
     overlap, own = lax.map(row, (dense.transpose(p), dense.transpose(z)))
     gross = dense.symmetric_part(form(model.direct, p * p, z * z))
     convex = jnp.maximum(gross - dense.symmetric_part(overlap), 16 * epsilon(p) * gross)
-    return p, _positive(convex, own, dense.symmetric_part(form(model.crossed, p * z, p * z)))
+    return p, 1 / _positive(convex, own, dense.symmetric_part(form(model.crossed, p * z, p * z)))
 
 
 def _preconditioner(model: Model, graded: Array) -> Operator:
-    plain = _plain_diagonal(model)
+    plain = 1 / _plain_diagonal(model)
     if len(plain) <= _FEW_UNKNOWNS:
-        return lambda r: r / plain
+        return lambda r: r * plain
     basis, diagonal = lax.cond(graded.any(), _separated_diagonal, lambda _: (plain, plain), model)
 
     def separated(r: Array) -> Array:
-        x = dense.skew_part(dense.congruence(dense.transpose(basis), r)) / diagonal
-        return jnp.where(graded[None, None], dense.skew_part(dense.congruence(basis, x)), r / plain)
+        x = dense.skew_part(dense.congruence(dense.transpose(basis), r)) * diagonal
+        return jnp.where(graded[None, None], dense.skew_part(dense.congruence(basis, x)), r * plain)
 
-    return lambda r: lax.cond(graded.any(), separated, lambda r: r / plain, r)
+    return lambda r: lax.cond(graded.any(), separated, lambda r: r * plain, r)

@@ -21,7 +21,7 @@ from jaxgm._geodesics.starts import (
 )
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import singular_value_error
-from jaxgm._linalg.scalars import epsilon
+from jaxgm._linalg.scalars import epsilon, log
 from jaxgm._linalg.spectral import is_accurate
 
 # The margins below come from experiments/search_for_shorter.py.
@@ -92,13 +92,13 @@ def _best_descent(
     def advance(search: _Search) -> _Search:
         best, descent, turn, launch, steps = search
         timing = jnp.take_along_axis(timings, turn[None, None], 0, mode="clip")[0]
-        fresh = newton.begin(timed_lift(mean, scales, dense.select(risky, timing, smooth)), launch)
-        descent = newton.Descent(*map(partial(dense.select, launch), fresh, descent))
+        start = timed_lift(mean, scales, dense.select(risky, timing, smooth))
+        descent = newton.restarted(descent, launch, start)
         running = descent.active
 
         def goes_on(now: newton.Descent) -> Array:
             hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
-            left = now.active.sum() > jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
+            left = now.active.sum(dtype=jnp.int32) > jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
             return left & ~(risky & running & ~now.active).any()
 
         descent = lax.while_loop(goes_on, partial(newton.step, mean, scales, tolerance), descent)
@@ -134,7 +134,7 @@ def shortest_lift(pair: Pair, thorough: Array, *, polish: bool) -> tuple[Found, 
     value, lifted, noise, residual, unfinished = best
 
     scale_errors = singular_value_error(chol, frame) / scales
-    noise += 4 * dense.dot(1 + abs(jnp.log(scales)), scale_errors)
+    noise += 4 * dense.dot(1 + abs(log(scales)), scale_errors)
     valid = dense.every(jnp.isfinite(pair.mean_p + pair.mean_q))
     valid &= dense.every(jnp.isfinite(pair.chol_p + pair.chol_q))
     accurate = (
@@ -142,10 +142,9 @@ def shortest_lift(pair: Pair, thorough: Array, *, polish: bool) -> tuple[Found, 
         & is_accurate(value, noise)
         & (unfinished | is_accurate(value, residual))
     )
-    status = jnp.select(
-        [~valid, ~accurate, unfinished],
-        [jnp.int32(s) for s in (Status.INVALID_INPUT, Status.OUT_OF_RANGE, Status.MAX_STEPS)],
-    )
+    status = jnp.where(unfinished, jnp.int32(Status.MAX_STEPS), 0)
+    status = jnp.where(accurate, status, jnp.int32(Status.OUT_OF_RANGE))
+    status = jnp.where(valid, status, jnp.int32(Status.INVALID_INPUT))
     lifted = dense.matmul(dense.matmul(frame.u, lifted), dense.transpose(frame.v))
     found = Found(
         value=jnp.where(status == 0, value, jnp.nan),

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import length_term
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import SVD, singular_values, svd
+from jaxgm._linalg.decompose import SVD, svd
 from jaxgm._linalg.scalars import epsilon
 
 # Each stage adds to the distance. One cut is known to be too few, and four leave a margin.
@@ -50,11 +50,20 @@ def _same(a: Array, b: Array) -> Array:
 
 def _shortest(timings: Array, lengths: Array, count: int) -> tuple[Array, Array]:
     """The `count` shortest guesses of each lane, in order. Repeats get an infinite length."""
-    order = jnp.argsort(lengths, axis=0)
-    lengths = jnp.take_along_axis(lengths, order, 0)
-    lengths = lengths.at[1:].set(jnp.where(_same(lengths[1:], lengths[:-1]), jnp.inf, lengths[1:]))
-    lengths, order = lax.sort((lengths, order), dimension=0, num_keys=1)
-    return jnp.take_along_axis(timings, order[:count, None], 0), lengths[:count]
+    places = jnp.arange(len(lengths))[:, None]
+
+    def ahead(lengths: Array) -> Array:
+        """At [i, j], whether i comes before j. XLA's own sort is slow on a CPU."""
+        a, b = lengths[:, None], lengths[None]
+        return (a < b) | ((a == b) & (places[:, None] < places[None]))
+
+    repeats = (ahead(lengths) & _same(lengths[:, None], lengths[None])).any(0)
+    lengths = jnp.where(repeats, jnp.inf, lengths)
+    taken = ahead(lengths).sum(0)[:, None] == places[None, :count]
+    return (
+        jnp.where(taken[:, :, None], timings[:, None], 0).sum(0),
+        jnp.where(taken, lengths[:, None], 0).sum(0),
+    )
 
 
 def guess_count(k: int) -> int:
@@ -72,7 +81,7 @@ def ranked_guesses(mean: Array, scales: Array) -> tuple[Array, Array]:
     cuts = (scales[None] > scales[:, None]).astype(mean.dtype)
 
     def length(timing: Array) -> Array:
-        kappa = jnp.maximum(singular_values(timed_lift(mean, scales, timing)), 1)
+        kappa = jnp.maximum(svd(timed_lift(mean, scales, timing)).s, 1)
         return jnp.nan_to_num(
             jnp.sqrt(dense.add_up(length_term(kappa))), nan=jnp.inf, posinf=jnp.inf
         )

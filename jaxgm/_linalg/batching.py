@@ -10,8 +10,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxgm._linalg.scalars import stored
-
 Kernel = Callable[..., Any]
 
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
@@ -84,14 +82,14 @@ def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
     )
 
 
-def _packed(index: Array, chosen: Array) -> Array:
-    """The chosen entries first. XLA's own running sum, behind `nonzero`, is slow on a CPU."""
-    rank, shift = chosen.astype(jnp.float32), 1
-    while shift < len(rank):
-        rank, shift = stored(rank + jnp.pad(rank[:-shift], (shift, 0))), 2 * shift
-    return index.at[jnp.where(chosen, rank.astype(jnp.int32) - 1, len(rank))].set(
-        index, mode="drop"
-    )
+def _packed(index: Array, chosen: Array) -> tuple[Array, Array]:
+    """The chosen entries first, and their number."""
+
+    def pack() -> tuple[Array, Array]:
+        rank = jnp.cumsum(chosen, dtype=jnp.int32)
+        return index.at[jnp.where(chosen, rank - 1, len(rank))].set(index, mode="drop"), rank[-1]
+
+    return lax.cond(chosen.any(), pack, lambda: (index, jnp.int32(0)))
 
 
 def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
@@ -146,9 +144,8 @@ def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> 
             values,
         )
         if deferred is not None:
-            put_off &= ~thorough
-            queue = lax.dynamic_update_slice(queue, _packed(index, put_off), (queued,))
-            queued += put_off.sum(dtype=jnp.int32)
+            packed, count = _packed(index, put_off & ~thorough)
+            queue, queued = lax.dynamic_update_slice(queue, packed, (queued,)), queued + count
         return cursor + width, queued, queue, results
 
     results = jax.tree.map(lambda o: jnp.zeros((most, *o.shape[:-1]), o.dtype), outputs)

@@ -19,7 +19,6 @@ from jaxgm._linalg.dense import (
     identity,
     matmul,
     matvec,
-    outer,
     per_matrix,
     squared_norm,
     transpose,
@@ -61,27 +60,25 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
     """
     order = columns.shape[1]
     half, reordering = order // 2, _next_round(order)
-    limits = jnp.finfo(columns.dtype)
-    # Angles come from fourth powers of the entries. This weight puts those at the top of the range.
-    top_of_range = float(limits.max) ** 0.5 / 4
-    weight = top_of_range / jnp.maximum(squared_norm(columns[:order]), 1 / top_of_range)
+    tiny = jnp.finfo(columns.dtype).tiny
 
     def oblique(columns: Array) -> Array:
         top = columns[:order]
-        gram = matmul(transpose(top), top) * weight[None, None]
+        gram = matmul(transpose(top), top)
         squares = diagonal(gram)
-        apart = gram * gram > tolerance**2 * outer(squares, squares)
+        apart = gram * (gram * (1 / squares)[:, None]) > tolerance**2 * squares[None]
         return ~every(~apart | (identity(top) > 0))
 
     def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         columns, active, count = state
-        scale = jnp.where(active, weight, 0)[None]
 
         def rotate(_: int, columns: Array) -> Array:
             a, b = columns[:, :half], columns[:, half : 2 * half]
             x, y = a[:order], b[:order]
-            overlap, excess = 2 * scale * add_up(x * y), scale * add_up((y - x) * (y + x))
-            hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + limits.tiny)
+            overlap, excess = 2 * add_up(x * y), add_up((y - x) * (y + x))
+            scale = active[None] / (abs(overlap) + abs(excess) + tiny)  # Keeps the squares in range.
+            overlap, excess = scale * overlap, scale * excess
+            hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + tiny)
             tangent = (overlap / (excess + jnp.where(excess < 0, -hypotenuse, hypotenuse)))[None]
             cosine = 1 / jnp.sqrt(1 + tangent * tangent)
             rotated = [
@@ -95,9 +92,15 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
         columns = lax.fori_loop(0, order - 1 + order % 2, rotate, columns)
         return columns, active & oblique(columns), count + 1
 
-    start = columns, active & oblique(columns), 0
-    columns, active, _ = lax.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)
-    return columns, active | ~(weight > 0)
+    start = columns, active, 0
+    return lax.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
+
+
+def _column_lengths(columns: Array, failed: Array) -> Array:
+    """NaN in the lanes that failed, and where a product of two entries may have left the range."""
+    limits, squares = jnp.finfo(columns.dtype), add_up(columns * columns)
+    in_range = (squares > limits.tiny / limits.eps**2) & (squares < limits.max / 8)
+    return jnp.sqrt(jnp.where(in_range & ~failed[None], squares, jnp.nan))
 
 
 def _finite_or_identity(a: Array) -> tuple[Array, Array]:
@@ -145,10 +148,7 @@ def svd(
         tolerance = max(tolerance, (order + 2) * epsilon(a))
         columns, failed = _orthogonalise(columns, ~failed if active is None else active, tolerance)
     scaled, u = columns[:order], columns[order:]
-    s = jnp.sqrt(add_up(scaled * scaled))
-    # Below this, the fourth powers that gave the angles have underflowed.
-    least = float(jnp.finfo(a.dtype).max) ** -0.375 * jnp.maximum(s.max(0, keepdims=True), 1)
-    s = nan_unless(~failed[None] & (s > least), s)
+    s = _column_lengths(scaled, failed)
     return SVD(u, s, scaled / s[None])
 
 
@@ -164,7 +164,7 @@ def singular_values(a: Array) -> Array:
     failed = jnp.zeros(a.shape[-1], bool)
     if len(a) > 1:
         a, failed = _orthogonalise(a, ~failed, epsilon(a) ** 0.5)
-    return nan_unless(~failed[None], jnp.sqrt(add_up(a * a)))
+    return _column_lengths(a, failed)
 
 
 def singular_value_error(a: Array, factors: SVD) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg.scalars import stored
+from jaxgm._linalg.scalars import log, stored
 
 # Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
 SMALL = 12
@@ -87,7 +87,7 @@ def outer(x: Array, y: Array) -> Array:
 
 def identity(a: Array) -> Array:
     """The identity whose order is the length of `a`, with one lane."""
-    return jnp.eye(len(a), dtype=a.dtype)[..., None]
+    return jnp.asarray(np.eye(len(a), dtype=a.dtype)[..., None])
 
 
 def diagonal(a: Array) -> Array:
@@ -206,4 +206,4 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 def log_determinant(factor: Array) -> Array:
     """log |det| of a triangular matrix."""
-    return add_up(jnp.log(jnp.abs(diagonal(factor))))
+    return add_up(stored(log(jnp.abs(diagonal(factor)))))

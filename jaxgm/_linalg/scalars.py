@@ -24,6 +24,31 @@ def root(x: Array) -> Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """The logarithm, to two units in the last place.
+
+    In float64 XLA's CPU code calls the C library for each number, which keeps the loop around it
+    from being vectorised.
+    """
+    if x.dtype != jnp.float64 or jax.default_backend() != "cpu":
+        return jnp.log(x)
+    # x = 2^exponent m, with m from √½ to √2. Then log m = 2 artanh s.
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - np.array(0.5**0.5).view(np.int64)) >> 52
+    m = lax.bitcast_convert_type(bits - (exponent << 52), x.dtype)
+    s = (m - 1) / (m + 1)
+    series = jnp.zeros_like(x)
+    for power in range(21, 1, -2):
+        series = (series + 2 / power) * (s * s)
+    value = exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + (2 * s + s * series)
+    unusual = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return jnp.where((x > 0) & (x < jnp.inf), value, unusual)
+
+
+log.defjvp(lambda x, dx: (log(*x), dx[0] / x[0]))
+
+
 def root_unless(squared: bool, x: Array) -> Array:
     return x if squared else root(x)
 
