@@ -19,7 +19,7 @@ from jaxgm._geodesics import shortest
 from jaxgm._geodesics.eriksen import travel
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched
-from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
+from jaxgm._linalg.scalars import differentiated_as, epsilon, error_limit, nan_unless
 from jaxgm._mixture import shares
 
 MAX_STEPS = 1000
@@ -163,18 +163,25 @@ def descend(
     return centres, size(v) <= error_limit(never) + moves_mean * 4 * grain
 
 
-def _one(metric: Metric, items: Gaussian, weights: Array) -> Gaussian:
-    groups = Groups(items, shares(weights), jnp.zeros(len(items), jnp.int32), 1)
-    valid = jnp.isfinite(items.mean).all() & jnp.isfinite(items.chol).all()
-    geometry, k = _GEOMETRIES[metric], items.dim
-    if geometry is None:
-        return Gaussian._unchecked(*(x[0] for x in moments.matched(*groups)))
-    fixed = Groups(*lax.stop_gradient(groups[:3]), 1)
-    start = fixed.items[fixed.shares.argmax()[None]]._leaves
+def _as_one_group(items: Gaussian, weights: Array) -> Groups:
+    return Groups(items, shares(weights), jnp.zeros(len(items), jnp.int32), 1)
+
+
+def _found(metric: Metric, items: Gaussian, weights: Array) -> Arrays:
+    """The centre by descent, as a batch of one. It has no derivative."""
+    group = _as_one_group(*lax.stop_gradient((items, weights)))
+    start = group.items[group.shares.argmax()[None]]._leaves
     if metric is shortest.fisher_rao:
         # From one of two items, the descent follows the shortest geodesic to the other.
-        start = _select(((fixed.shares > 0).sum() <= 2)[None], start, moments.matched(*fixed))
-    (mean, chol), reached = descend(metric, fixed, start, MAX_STEPS)
+        start = _select(((group.shares > 0).sum() <= 2)[None], start, moments.matched(*group))
+    (mean, chol), reached = descend(metric, group, start, MAX_STEPS)
+    ok = reached[0] & jnp.isfinite(items.mean).all() & jnp.isfinite(items.chol).all()
+    return nan_unless(ok, mean), nan_unless(ok, chol)
+
+
+def _balanced(metric: Metric, geometry: Geometry, items: Gaussian, weights: Array) -> Arrays:
+    """`_found`, moving so that the pulls stay in balance: the implicit function theorem."""
+    (mean, chol), k = _found(metric, items, weights), items.dim
     below = np.tril_indices(k)
     product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -183,18 +190,25 @@ def _one(metric: Metric, items: Gaussian, weights: Array) -> Gaussian:
         return mean + product(chol, x[:k]), product(chol, shear[None])
 
     def imbalance(x: Array) -> Array:
-        _, (vector, matrix) = groups.pull(geometry, near(x))
+        _, (vector, matrix) = _as_one_group(items, weights).pull(geometry, near(x))
         return jnp.concatenate([vector[0], matrix[0][below]])
 
     def solve_linear(linear: Callable[[Array], Array], y: Array) -> Array:
         columns = lax.map(linear, jnp.eye(len(y), dtype=y.dtype))
         return product(jnp.linalg.inv(columns.T), y)
 
-    # The derivatives are those of the point where the pulls balance: the implicit function theorem.
-    x = lax.custom_root(
-        imbalance, jnp.zeros(k + len(below[0]), mean.dtype), lambda _, x: x, solve_linear
-    )
-    return Gaussian._unchecked(*(nan_unless(reached[0] & valid, leaf[0]) for leaf in near(x)))
+    origin = jnp.zeros(k + len(below[0]), mean.dtype)
+    return near(lax.custom_root(imbalance, origin, lambda _, x: x, solve_linear))
+
+
+def _one(metric: Metric, items: Gaussian, weights: Array) -> Gaussian:
+    geometry = _GEOMETRIES[metric]
+    if geometry is None:
+        centre = moments.matched(*_as_one_group(items, weights))
+    else:
+        find = differentiated_as(partial(_balanced, metric, geometry), partial(_found, metric))
+        centre = find(items, weights)
+    return Gaussian._unchecked(*(leaf[0] for leaf in centre))
 
 
 @partial(jax.jit, static_argnums=0)

@@ -18,8 +18,9 @@ from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import pinned, root, root_unless
+from jaxgm._linalg.scalars import nan_unless, pinned, root, root_unless, stored
 from jaxgm._linalg.spectral import singular_sum
+from jaxgm._linalg.traces import LEAST, spectral_sum
 
 
 def _squared_chord(pair: Pair) -> Array:
@@ -28,6 +29,19 @@ def _squared_chord(pair: Pair) -> Array:
     factors = svd(lifted)
     accurate = squared_length(mean, chol, lifted, factors.s, length_slope(factors.s))
     return pinned(singular_sum(length_term, lifted, factors), accurate)
+
+
+def _scaled_length_term(square: Array) -> Array:
+    """`length_term` of κ, from `LEAST` κ²."""
+    xp = square.__array_namespace__()
+    return 2 * xp.arccosh(xp.sqrt(xp.maximum(square / LEAST, 1))) ** 2
+
+
+def _squared_chord_by_traces(pair: Pair) -> Array:
+    """The same, sooner, or NaN if that would lose digits. No κ is under 1."""
+    scaled = stored(lift(*pair.whitened()) * LEAST**0.5)
+    total, _ = spectral_sum(_scaled_length_term, scaled)
+    return nan_unless((total > len(scaled) / 4) & (dense.squared_norm(scaled) < len(scaled)), total)
 
 
 def _squared_calvo_oller(spectrum: Spectrum, pair: Pair) -> Array:
@@ -73,7 +87,7 @@ def _squared_upper(pair: Pair) -> Array:
     return jnp.where(second < first, second, first)
 
 
-_chord = pair_function(_squared_chord)
+_chord = pair_function(_squared_chord, _squared_chord_by_traces)
 _calvo_oller = spectral_function(_squared_calvo_oller)
 _lower, _upper = pair_function(_squared_lower), pair_function(_squared_upper)
 

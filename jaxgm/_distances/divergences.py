@@ -10,14 +10,14 @@ from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian, log_density
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import epsilon, nan_unless, root_unless
+from jaxgm._linalg.scalars import epsilon, log, nan_unless, root_unless, stored
 from jaxgm._linalg.spectral import singular_map, singular_sum
 from jaxgm._linalg.traces import relative_sum
 
 
 def _kl_formula(pair: Pair) -> Array:
     mean, chol = pair.swapped().whitened()
-    u = 2 * jnp.log(jnp.abs(dense.diagonal(chol)))
+    u = 2 * log(jnp.abs(dense.diagonal(chol)))
     # Each term is non-negative, so that nothing cancels between close Gaussians.
     scales = jnp.where(
         abs(u) < epsilon(u) ** (1 / 3), u * u * (12 + u * (4 + u)) / 24, jnp.expm1(u) - u
@@ -43,6 +43,17 @@ def _bhattacharyya_formula(pair: Pair) -> Array:
     # The log of the ratio of determinants, as a sum of non-negative terms.
     spread = singular_sum(lambda s: jnp.log1p((s - 1) * ((s - 1) / (2 * s))) / 2, chol, svd(chol))
     return dense.squared_norm(offset) / 4 + spread
+
+
+def _bhattacharyya_by_determinants(pair: Pair) -> Array:
+    """The usual ratio of determinants, or NaN if it is near 1 or the sum is ill-conditioned."""
+    mean, chol = pair.whitened()
+    both = dense.identity(chol) + dense.matmul(chol, dense.transpose(chol))
+    factor = dense.cholesky(both)
+    ratios = dense.diagonal(factor) ** 2 / (2 * abs(dense.diagonal(chol)))
+    spread = dense.add_up(stored(log(ratios))) / 2
+    total = dense.squared_norm(dense.solve_lower(factor, mean)) / 4 + spread
+    return nan_unless((total > len(mean) / 256) & dense.every(dense.diagonal(both) < 256), total)
 
 
 def _unit_cross(pair: Pair) -> tuple[Array, Array]:
@@ -85,7 +96,7 @@ def _squared_wasserstein_by_traces(pair: Pair) -> Array:
 
 _kl = pair_function(_kl_formula)
 _jeffreys = pair_function(jeffreys_formula)
-_bhattacharyya = pair_function(_bhattacharyya_formula)
+_bhattacharyya = pair_function(_bhattacharyya_formula, _bhattacharyya_by_determinants)
 _log_overlap = pair_function(lambda pair: log_density(pair.mean_q - pair.mean_p, sum_factor(pair)))
 _wasserstein = pair_function(_squared_wasserstein, _squared_wasserstein_by_traces)
 

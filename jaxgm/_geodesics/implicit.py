@@ -9,18 +9,21 @@ from jaxgm._distances.lift import end_velocities, length_slope, lift
 from jaxgm._distances.pair import Pair
 from jaxgm._geodesics.model import quadratic_model
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import epsilon, pinned
+from jaxgm._linalg.decompose import SVD, svd
+from jaxgm._linalg.scalars import differentiated_as, epsilon, pinned
 from jaxgm._linalg.spectral import singular_map
 
 
-def velocities(pair: Pair, solved: Array) -> tuple[Array, Array, Array, Array]:
-    """The whitened velocity (v, B) at p towards q, then at q towards p, from the shortest lift.
+def _at_ends(mean: Array, chol: Array, lifted: Array, factors: SVD) -> tuple[Array, ...]:
+    v_p, b_p, v_q, b_q = end_velocities(mean, chol, lifted, factors)
+    return v_p, dense.symmetric_part(b_p), v_q, dense.symmetric_part(b_q)
 
-    The twist moves with the Gaussians so that the length stays stationary in it, and the implicit
-    function theorem turns that into derivatives.
+
+def _moving(mean: Array, chol: Array, solved: Array) -> tuple[Array, ...]:
+    """`_at_ends`, with a twist that moves so that the length stays stationary in it.
+
+    The implicit function theorem turns that into derivatives.
     """
-    mean, chol = pair.whitened()
     solved, fixed_chol = lax.stop_gradient((solved, chol))
     factors = svd(solved)
 
@@ -47,5 +50,14 @@ def velocities(pair: Pair, solved: Array) -> tuple[Array, Array, Array, Array]:
         lambda _, twist: twist,
         lambda hessian, rhs: lax.custom_linear_solve(hessian, rhs, invert_hessian, symmetric=True),
     )
-    v_p, b_p, v_q, b_q = end_velocities(mean, chol, lifted(twist), factors)
-    return v_p, dense.symmetric_part(b_p), v_q, dense.symmetric_part(b_q)
+    return _at_ends(mean, chol, lifted(twist), factors)
+
+
+_velocities = differentiated_as(
+    _moving, lambda mean, chol, solved: _at_ends(mean, chol, solved, svd(solved))
+)
+
+
+def velocities(pair: Pair, solved: Array) -> tuple[Array, Array, Array, Array]:
+    """The whitened velocity (v, B) at p towards q, then at q towards p, from the shortest lift."""
+    return _velocities(*pair.whitened(), solved)

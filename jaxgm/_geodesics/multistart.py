@@ -98,7 +98,9 @@ def _best_descent(
 
         def goes_on(now: newton.Descent) -> Array:
             hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
-            left = now.active.sum(dtype=jnp.int32) > jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
+            left = now.active.sum(dtype=jnp.int32) > jnp.where(
+                hurry, int(_STRAGGLER_SHARE * len(risky)), 0
+            )
             return left & ~(risky & running & ~now.active).any()
 
         descent = lax.while_loop(goes_on, partial(newton.step, mean, scales, tolerance), descent)

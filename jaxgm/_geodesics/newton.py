@@ -74,7 +74,9 @@ def restarted(old: Descent, lanes: Array, start: Array) -> Descent:
     """With a new descent in these lanes. Its first step overwrites the rest of the state."""
     new = begin(start, lanes)
     needed = "lifted", "value", "steps", "active", "basis", "move", "blind"
-    return old._replace(**{x: dense.select(lanes, getattr(new, x), getattr(old, x)) for x in needed})
+    return old._replace(
+        **{x: dense.select(lanes, getattr(new, x), getattr(old, x)) for x in needed}
+    )
 
 
 def step(mean: Array, scales: Array, tolerance: float, old: Descent) -> Descent:

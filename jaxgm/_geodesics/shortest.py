@@ -17,7 +17,7 @@ from jaxgm._geodesics.multistart import shortest_lift
 from jaxgm._geodesics.solution import Solution
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched, contract, on_rows, two_pass
-from jaxgm._linalg.scalars import root, root_unless
+from jaxgm._linalg.scalars import differentiated_as, root, root_unless
 from jaxgm._tangent import Tangent
 
 
@@ -82,8 +82,7 @@ def _differentiable_value(*pair: Array) -> Array:
 
 
 # Unless a derivative is asked for, the minimiser is neither polished nor stored.
-_squared_distance = jax.custom_jvp(two_pass(_value_only, PAIR_RANKS))
-_squared_distance.defjvp(partial(jax.jvp, _differentiable_value))
+_squared_distance = differentiated_as(_differentiable_value, two_pass(_value_only, PAIR_RANKS))
 
 
 @partial(jax.jit, static_argnames="squared")

@@ -10,15 +10,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxgm._linalg.dense import SMALL
+from jaxgm._linalg.scalars import differentiated_as
+
 Kernel = Callable[..., Any]
 
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
 # cache; an accelerator chunk only bounds memory.
 _CPU_CHUNK_ENTRIES = 2**11
-_CPU_MIN_LANES, _CPU_MAX_LANES = 16, 512  # Fewer would not fill the vector loops.
-_CPU_LIBRARY_ENTRIES = (
-    16 * 16
-)  # Past this, time goes to LAPACK, and lanes only wait for each other.
+_CPU_MIN_LANES, _CPU_MAX_LANES = 48, 512  # With fewer, LLVM unrolls a loop and not vectorises it.
+_CPU_LIBRARY_LANES = 4  # Where the time goes to LAPACK, lanes only wait for each other.
 _ACCELERATOR_CHUNK_ENTRIES = 2**22
 _MAX_BATCH = 2**30  # Chunks are addressed with int32.
 
@@ -27,9 +28,10 @@ def lane_count(entries: int) -> int:
     """How many items a chunk holds when the largest operand has `entries` numbers an item."""
     if jax.default_backend() != "cpu":
         return max(1, _ACCELERATOR_CHUNK_ENTRIES // entries)
-    least = 4 if entries > _CPU_LIBRARY_ENTRIES else _CPU_MIN_LANES
-    fitting = max(least, _CPU_CHUNK_ENTRIES // entries)
-    return min(_CPU_MAX_LANES, 1 << (fitting.bit_length() - 1))
+    if entries > SMALL**2:
+        return _CPU_LIBRARY_LANES
+    fitting = 1 << (_CPU_CHUNK_ENTRIES // entries).bit_length() - 1
+    return min(_CPU_MAX_LANES, max(_CPU_MIN_LANES, fitting))
 
 
 def even_split(total: int, most: int) -> tuple[int, int]:
@@ -204,15 +206,13 @@ def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
     return _per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
 
 
-def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Any:
-    chunked = two_pass(lambda _, *lanes: (kernel(*lanes), None), ranks)
-    return jax.custom_jvp(chunked)
+def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+    return two_pass(lambda _, *lanes: (kernel(*lanes), None), ranks)
 
 
 def batched(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
     """Batch a differentiable kernel. Values run in chunks, derivatives on the whole batch."""
-    run = _one_pass(kernel, ranks)
-    run.defjvp(partial(jax.jvp, partial(_at_once, kernel, ranks)))
+    run = differentiated_as(partial(_at_once, kernel, ranks), _one_pass(kernel, ranks))
     return _per_device(run, ranks)
 
 
@@ -242,7 +242,7 @@ def batched_scalar(kernel: Kernel, ranks: Sequence[int], shortcut: Kernel | None
         value, pull_back = jax.vjp(kernel, *lanes)
         return value, pull_back(jnp.ones_like(value))
 
-    run = jax.custom_jvp(two_pass(by_shortcut, ranks)) if shortcut else _one_pass(kernel, ranks)
+    run = jax.custom_jvp(two_pass(by_shortcut, ranks) if shortcut else _one_pass(kernel, ranks))
     value_and_gradient = batched(with_gradient, ranks)
 
     @run.defjvp

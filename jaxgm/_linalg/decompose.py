@@ -76,7 +76,9 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
             a, b = columns[:, :half], columns[:, half : 2 * half]
             x, y = a[:order], b[:order]
             overlap, excess = 2 * add_up(x * y), add_up((y - x) * (y + x))
-            scale = active[None] / (abs(overlap) + abs(excess) + tiny)  # Keeps the squares in range.
+            scale = active[None] / (
+                abs(overlap) + abs(excess) + tiny
+            )  # Keeps the squares in range.
             overlap, excess = scale * overlap, scale * excess
             hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + tiny)
             tangent = (overlap / (excess + jnp.where(excess < 0, -hypotenuse, hypotenuse)))[None]

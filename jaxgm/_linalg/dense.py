@@ -10,13 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg.scalars import log, stored
+from jaxgm._linalg.scalars import in_memory, log, stored
 
 # Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
-SMALL = 12
-# Sums of more terms are one reduction, which compiles sooner. It runs as fast in JAX 0.9, but takes
-# half as long again in 0.12.
-_SHORT = 5 if jax.__version_info__ < (0, 10) else SMALL
+SMALL = 16
+_SHORT = 5  # Sums of more terms are one reduction, which is as fast and compiles sooner.
 
 
 def per_matrix(routine: Callable[..., Any], *matrices: Array) -> Any:
@@ -37,9 +35,20 @@ def _writes_out(*arrays: Array) -> bool:
     return len(arrays[0]) <= _SHORT and unrolls(*arrays)
 
 
+@jax.custom_jvp
+def _reduction(a: Array) -> Array:
+    # From JAX 0.11 a plain sum goes to a library call, and its operand is written out in full.
+    return lax.reduce(a, np.zeros((), a.dtype), lambda total, term: total + stored(term), (0,))
+
+
+_reduction.defjvp(lambda a, da: (_reduction(*a), da[0].sum(0)))
+
+
 def add_up(a: Array) -> Array:
     """The sum over the first axis."""
-    return reduce(operator.add, list(a)) if _writes_out(a) else a.sum(0)
+    if _writes_out(a):
+        return reduce(operator.add, list(a))
+    return _reduction(a) if unrolls(a) else a.sum(0)
 
 
 @jax.custom_jvp
@@ -56,13 +65,15 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 
 def sum_of_products(a: Array, b: Array) -> Array:
     """Σᵢ a[i] b[i]."""
-    return _unrolled_products(a, b) if _writes_out(a, b) else (a * b).sum(0)
+    return _unrolled_products(a, b) if _writes_out(a, b) else add_up(a * b)
 
 
 def dot(a: Array, b: Array) -> Array:
     """The inner product of two vectors, or the Frobenius product of two matrices."""
     total = sum_of_products(a, b)
-    return total if total.ndim == 1 else add_up(total)
+    if total.ndim == 1:
+        return total
+    return add_up(total if _writes_out(a, b) else in_memory(total))
 
 
 def squared_norm(a: Array) -> Array:

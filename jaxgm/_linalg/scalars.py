@@ -1,6 +1,9 @@
 """Elementwise helpers that keep derivatives right at zeros and failures."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +79,13 @@ def standing_for(x: Array, value: Array) -> Array:
 standing_for.defjvp(lambda primals, tangents: (standing_for(*primals), tangents[0]))
 
 
+def differentiated_as(full: Callable[..., Any], quick: Callable[..., Any]) -> Callable[..., Any]:
+    """`quick`, unless a derivative is asked for. Only then is its equal, `full`, traced."""
+    function = jax.custom_jvp(quick)
+    function.defjvp(partial(jax.jvp, full))
+    return function
+
+
 def non_negative(x: Array) -> Array:
     """`x` without the rounding that took it below zero. Its derivatives are kept."""
     return pinned(x, jnp.maximum(x, 0))
@@ -103,13 +113,32 @@ def log_weighted_sum(weights: Array, logs: Array) -> Array:
     return top[..., 0] + jnp.log(terms.sum(-1))
 
 
+def _hidden_one(x: Array) -> Array:
+    """1, as LLVM can see and XLA cannot. It follows `x`, or XLA would move it out of a loop."""
+    return ((x > 0).astype(jnp.int32) | 1).astype(x.dtype)
+
+
+@jax.custom_jvp
 def stored(x: Array) -> Array:
     """`x`, computed once.
 
     XLA's CPU compiler copies a cheap expression into every loop that reads it, so a chain of matrix
-    products is recomputed for each entry, ten times slower. It never copies a division. It cannot
-    see that this divisor is 1, but LLVM can, and removes it. (`optimization_barrier` does not stop
-    fusion in JAX 0.9.)
+    products is recomputed for each entry, ten times slower. It never copies a division, and LLVM
+    then removes this one. (`optimization_barrier` does not stop fusion in JAX 0.9.)
     """
-    one = (lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1) | 1) & 1
-    return x / one.astype(x.dtype)
+    return x / _hidden_one(x)
+
+
+@stored.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = stored(*primals)
+    return value, tangents[0] / _hidden_one(value)
+
+
+def in_memory(x: Array) -> Array:
+    """`x`, from a loop of its own, where a single reader would otherwise take in even `stored(x)`.
+
+    That is slow if the reader visits each entry twice, or sums what is already a sum. XLA keeps a
+    division out of a loop that broadcasts it, and does not see that only one copy is read.
+    """
+    return stored(jnp.broadcast_to(stored(x), (2, *x.shape)))[0]

@@ -5,19 +5,34 @@ multiplies by the divided differences f[λᵢ, λⱼ], and the second by f[λᵢ
 the derivative of an eigenvector.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg.decompose import SVD, eigh, singular_value_error
-from jaxgm._linalg.dense import add_up, congruence, dot, library_matmul, matmul, transpose
-from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
+from jaxgm._linalg.dense import (
+    add_up,
+    congruence,
+    dot,
+    identity,
+    library_matmul,
+    matmul,
+    select,
+    squared_norm,
+    transpose,
+)
+from jaxgm._linalg.scalars import differentiated_as, epsilon, error_limit, nan_unless
 
 Elementwise = Callable[[Array], Array]
+
+_SERIES_RADIUS = 0.75  # Within it, the terms of exp past the 16th power are below rounding.
+_MAX_SQUARINGS = 16  # Long past overflow.
 
 
 def derivative(f: Elementwise) -> Elementwise:
@@ -110,9 +125,36 @@ def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _eigen_map(f, *primals), change
 
 
+def _by_squaring(a: Array) -> Array:
+    """exp(a) as a power of exp(a / 2ⁿ), with the series in Paterson and Stockmeyer's form."""
+    square = matmul(a, a)
+    radius = squared_norm(square) ** 0.25
+    count = jnp.clip(jnp.frexp(radius / _SERIES_RADIUS)[1], 0, _MAX_SQUARINGS)
+    scale = nan_unless(count < _MAX_SQUARINGS, jnp.ldexp(jnp.ones_like(radius), -count))[None, None]
+    a, square = a * scale, square * scale * scale
+    cube, fourth = matmul(square, a), matmul(square, square)
+
+    def four_terms(c: Any) -> Array:
+        return c[0] * identity(a) + c[1] * a + c[2] * square + c[3] * cube
+
+    def squared(i: Array, x: Array) -> Array:
+        return select(i < count, matmul(x, x), x)
+
+    terms = np.array([1 / math.factorial(n) for n in range(17)], a.dtype)
+    series, _ = lax.scan(
+        lambda rest, c: (four_terms(c) + matmul(rest, fourth), None),
+        four_terms(terms[12:]) + terms[16] * fourth,
+        terms[:12].reshape(3, 4)[::-1],
+    )
+    return lax.fori_loop(0, count.max(), squared, series)
+
+
+_expm = differentiated_as(lambda a: _eigen_map(jnp.exp, a, *eigh(a)), _by_squaring)
+
+
 def expm(a: Array) -> Array:
     """The exponential of a symmetric matrix."""
-    return _eigen_map(jnp.exp, a, *eigh(a))
+    return _expm(a)
 
 
 def _dilation(a: Array) -> Array:

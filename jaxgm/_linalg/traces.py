@@ -21,15 +21,15 @@ from jaxgm._linalg.scalars import nan_unless, stored
 
 # Below these orders Jacobi is as quick, and above them P(s) can leave the range of floats.
 _ORDERS = range(3, 65)
-_LEAST = 1e-4  # The least λ, as a share of their mean.
+LEAST = 1e-4  # The least λ, as a share of their mean.
 # In log s. The error of the fit falls as exp(-2π² / spacing).
 _SPACING, _BEYOND = 0.5, (0.5, 1, 1.6, 2.3, 3.2, 4.6)
 
 
 @cache
 def _rule(f: Callable[[Any], Any], order: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Shifts s, weights w and c such that f(λ) = c + Σ w s / (λ + s) from `_LEAST` to `order`."""
-    low, high = np.log(_LEAST), np.log(order)
+    """Shifts s, weights w and c such that f(λ) = c + Σ w s / (λ + s) from `LEAST` to `order`."""
+    low, high = np.log(LEAST), np.log(order)
     inside = np.linspace(low, high, int((high - low) / _SPACING) + 2)
     shifts = np.exp(np.r_[low - np.flip(_BEYOND), inside, high + np.array(_BEYOND)])
     points = np.exp((high + low) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, 1000)))
@@ -77,7 +77,7 @@ def _coefficients(diagonal: Array, off: Array) -> Array:
     return lax.scan(step, (one, one), (diagonal, jnp.pad(off, ((1, 0), (0, 0)))))[0][0]
 
 
-def _by_polynomial(f: Callable[[Any], Any], a: Array) -> Array:
+def _by_polynomial(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
     order = len(a)
     coefficients = _coefficients(*_tridiagonal(dense.matmul(dense.transpose(a), a)))
     shifts, weights, constant = _rule(f, order)
@@ -89,19 +89,24 @@ def _by_polynomial(f: Callable[[Any], Any], a: Array) -> Array:
     terms = both[: len(shifts)] / both[len(shifts) :]
     total = jnp.matmul(weights, terms, precision=lax.Precision.HIGHEST) + order * constant
     # Σ 1/λ is the ratio of the last two coefficients.
-    in_range = (coefficients[-2] > 0) & (coefficients[-1] > _LEAST * coefficients[-2])
-    return nan_unless(in_range, total)
+    return total, (coefficients[-2] > 0) & (coefficients[-1] > LEAST * coefficients[-2])
+
+
+def spectral_sum(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
+    """Σ f(λ) over the squared singular values λ of `a`, and whether none can be under `LEAST`.
+
+    The λ must lie between `LEAST` and the order of `a`. `f` must take NumPy and JAX arrays alike.
+    """
+    widest = jax.dtypes.canonicalize_dtype(float) if jax.default_backend() == "cpu" else a.dtype
+    if widest == jnp.float64 and len(a) in _ORDERS:
+        total, in_range = _by_polynomial(f, a.astype(widest))
+        return total.astype(a.dtype), in_range
+    values = singular_values(a) ** 2
+    return dense.add_up(f(values)), dense.every(values > LEAST)
 
 
 def relative_sum(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
-    """Σ f(λ / m) over the squared singular values λ of `a`, and their mean m.
-
-    The sum is NaN if a λ may be under 1e-4 m. `f` must take NumPy and JAX arrays alike.
-    """
+    """`spectral_sum` of f(λ / m), or NaN if it is out of range, and the mean m of the λ."""
     mean = dense.squared_norm(a) / len(a)
-    unit = stored(a * lax.rsqrt(mean)[None, None])
-    widest = jax.dtypes.canonicalize_dtype(float) if jax.default_backend() == "cpu" else a.dtype
-    if widest == jnp.float64 and len(a) in _ORDERS:
-        return _by_polynomial(f, unit.astype(widest)).astype(a.dtype), mean
-    values = singular_values(unit) ** 2
-    return nan_unless(dense.every(values > _LEAST), dense.add_up(f(values))), mean
+    total, in_range = spectral_sum(f, stored(a * lax.rsqrt(mean)[None, None]))
+    return nan_unless(in_range, total), mean
