@@ -60,7 +60,8 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
     """
     order = columns.shape[1]
     half, reordering = order // 2, _next_round(order)
-    tiny = jnp.finfo(columns.dtype).tiny
+    limits = jnp.finfo(columns.dtype)
+    top_of_range = float(limits.max) ** 0.5 / 4
 
     def oblique(columns: Array) -> Array:
         top = columns[:order]
@@ -71,16 +72,15 @@ def _orthogonalise(columns: Array, active: Array, tolerance: float) -> tuple[Arr
 
     def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         columns, active, count = state
+        # Angles come from fourth powers of the entries, which this puts at the top of the range.
+        size = jnp.maximum(squared_norm(columns[:order]), 1 / top_of_range)
+        scale = (jnp.where(active, top_of_range, 0).astype(size.dtype) / size)[None]
 
         def rotate(_: int, columns: Array) -> Array:
             a, b = columns[:, :half], columns[:, half : 2 * half]
             x, y = a[:order], b[:order]
-            overlap, excess = 2 * add_up(x * y), add_up((y - x) * (y + x))
-            scale = active[None] / (
-                abs(overlap) + abs(excess) + tiny
-            )  # Keeps the squares in range.
-            overlap, excess = scale * overlap, scale * excess
-            hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + tiny)
+            overlap, excess = 2 * scale * add_up(x * y), scale * add_up((y - x) * (y + x))
+            hypotenuse = jnp.sqrt(overlap * overlap + excess * excess + limits.tiny)
             tangent = (overlap / (excess + jnp.where(excess < 0, -hypotenuse, hypotenuse)))[None]
             cosine = 1 / jnp.sqrt(1 + tangent * tangent)
             rotated = [
