@@ -6,6 +6,7 @@ import sys
 PARTS = (
     "targets",
     "survey",
+    "building_blocks",
     "transport",
     "search",
     *(f"fitting {x}" for x in ("em", "count", "peers", "scale")),

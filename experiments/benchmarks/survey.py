@@ -2,8 +2,11 @@
 
 python -m experiments.benchmarks.survey [--operations kl log] [--dims 3 16] [--pairs 1 100] ...
 
-By default it runs a small part of the grid, and with --full all of it, which takes hours. Times are
-for the whole call. pyRiemann works on the covariances alone, so values are checked at equal means.
+By default it times each operation at each k, and then goes through the interfaces: all of them for
+`fisher_rao`, over k, size, dtype and distance, and at k = 3 for the other distances. Any option
+picks cells of that second table instead, and --full takes them all, which needs hours.
+
+pyRiemann works on the covariances alone, so values are checked at equal means.
 """
 
 import argparse
@@ -12,7 +15,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -21,7 +24,7 @@ from pyriemann.geometry import distance, geodesic, mean, tangentspace
 
 import jaxgm as gm
 from experiments import families
-from experiments.benchmarks.timing import header, peak_growth, row, start, timed
+from experiments.benchmarks.timing import duration, header, peak_growth, row, start, timed
 
 
 def riemann(a, b):
@@ -61,47 +64,81 @@ MAPS = {
     ),
     "barycenter": (lambda p, _: gm.barycenter(p).cov, lambda a, _: mean.mean_riemann(a)),
 }
+OPERATIONS = DISTANCES | MAPS
 GRID = {
-    "operations": (list(DISTANCES | MAPS),) * 2,
-    "dims": ([3], [2, 3, 5, 8, 16, 32, 64]),
-    "pairs": ([100_000], [1, 100, 10**6]),
-    "dtypes": (["float64"], ["float32", "float64"]),
-    "inputs": (["near"], ["near", "far"]),
+    "operations": list(OPERATIONS),
+    "dims": [2, 3, 5, 8, 16, 32, 64],
+    "pairs": [10**6, 100, 1],
+    "dtypes": ["float64", "float32"],
+    "inputs": ["near", "far"],
 }
-MAX_ENTRIES = 2**25  # Larger batches are cut to this many matrix entries.
+CENTRE = {name: values[:1] for name, values in GRID.items()} | {"dims": [3]}
+# What the default run varies about the centre.
+SLICES = [
+    {"pairs": GRID["pairs"], "dims": [3, 16], "inputs": GRID["inputs"]},
+    {"dims": GRID["dims"], "inputs": GRID["inputs"]},
+    {"dims": [3, 16, 64], "dtypes": ["float32"]},
+    {"operations": list(DISTANCES)},
+]
+MAX_WORK = 3e7  # A batch is cut to this many pairs over k³.
+
+briefly = partial(timed, repeats=20, patience=0.3)
 
 
-def duration(seconds):
-    unit, size = next(x for x in [("s", 1), ("ms", 1e-3), ("µs", 0)] if seconds >= x[1])
-    return f"{seconds / (size or 1e-6):.3g} {unit}"
+def inputs_for(k, n, dtype="float64", inputs="near"):
+    """Near pairs are `wishart` draws. Far ones are 8 apart, with a condition number of 100."""
+    rng = np.random.default_rng(0)
+    if inputs == "far":
+        return [x.astype(dtype) for x in families.nearby(rng, n, k, 8, 100)]
+    return [x.astype(dtype) for _ in range(2) for x in families.wishart(rng, n, k)]
+
+
+def against_peer(name, arrays):
+    """The Gaussians, our first call's seconds and memory, and our seconds and the peer's."""
+    ours, theirs = OPERATIONS[name]
+    p, q = gm.Gaussian(*arrays[:2]), gm.Gaussian(*arrays[2:])
+    (result, first, seconds), grown = peak_growth(briefly, ours, p, q)
+    expected, _, peer = briefly(theirs, arrays[1], arrays[3])
+    centred = ours(*(gm.Gaussian(0 * arrays[0], c) for c in arrays[1::2]))
+    error = np.max(abs(centred - expected)) / np.max(abs(expected))
+    assert error < (1e-6 if p.dtype == "float64" else 2e-2), (name, error)
+    assert np.isfinite(result).all(), name
+    return (p, q), first, grown, seconds, peer
+
+
+def overview():
+    """The time of the batched call for each pair, and the peer's as a multiple of that."""
+    header("operation", *(f"k = {k}" for k in GRID["dims"]), "longest first call")
+    for name in OPERATIONS:
+        cells, firsts = [], []
+        for k in GRID["dims"]:
+            n = max(16, int((2e4 if name == "barycenter" else 2e5) / k**2))
+            _, first, _, seconds, peer = against_peer(name, inputs_for(k, n))
+            cells.append(f"{duration(seconds / n)}, {peer / seconds:.2g}x")
+            firsts.append(first)
+        row(f"`{name}`", *cells, f"{max(firsts):.1f} s")
+
+
+@cache
+def interfaces(f):
+    return jax.jit(jax.vmap(f)), jax.jit(jax.vmap(jax.value_and_grad(f, (0, 1))))
 
 
 def measure(name, k, n, dtype, inputs):
-    (ours, theirs), rng = (DISTANCES | MAPS)[name], np.random.default_rng(0)
-    n = min(n, MAX_ENTRIES // k**2)
-    near = *families.wishart(rng, n, k), *families.wishart(rng, n, k)
-    arrays = [
-        x.astype(dtype) for x in (near if inputs == "near" else families.nearby(rng, n, k, 8, 100))
-    ]
-    p, q = gm.Gaussian(*arrays[:2]), gm.Gaussian(*arrays[2:])
-    ((_, first, eager), grown) = peak_growth(timed, ours, p, q, repeats=3)
-    expected, _, peer = timed(theirs, arrays[1], arrays[3], repeats=1)
-    centred = ours(*(gm.Gaussian(0 * arrays[0], c) for c in arrays[1::2]))
-    error = np.max(abs(centred - expected)) / np.max(abs(expected))
-    assert error < (1e-6 if dtype == "float64" else 2e-2), (name, error)
+    n = min(n, int(MAX_WORK / k**3))
+    (p, q), first, grown, eager, peer = against_peer(name, inputs_for(k, n, dtype, inputs))
     others = ["", "", ""]
     if name in DISTANCES:
-        side = int(n**0.5)
-        others = [
-            duration(timed(f, *args, repeats=3)[2])
-            for f, args in [
-                (jax.jit(jax.vmap(ours)), (p, q)),
-                (jax.jit(jax.vmap(jax.value_and_grad(ours, (0, 1)))), (p, q)),
-                (partial(gm.pairwise, ours), (p[:side], q[:side])),
-            ]
-        ]
+        ours, side = DISTANCES[name][0], int(n**0.5)
+        runs = [briefly(f, p, q) for f in interfaces(ours)]
+        runs.append(briefly(gm.pairwise, ours, p[:side], q[:side]))
+        mapped, (value, _), table = (result for result, _, _ in runs)
+        expected, tolerance = ours(p, q), 1e-9 if dtype == "float64" else 1e-3
+        for values in mapped, value, np.diag(table):
+            np.testing.assert_allclose(values, expected[: len(values)], tolerance, tolerance)
+        others = [duration(seconds) for _, _, seconds in runs]
     case = f"`{name}`", k, f"{n:,} {inputs}", dtype
-    times = duration(peer), duration(eager), f"{peer / eager:.1f}x"
+    times = duration(peer), duration(eager), f"{peer / eager:.2g}x"
     row(*case, *times, *others, f"{first:.1f} s", f"{grown / 1e6:.0f} MB")
 
 
@@ -133,16 +170,19 @@ def command_line():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--full", action="store_true")
-    for name, (_, every) in GRID.items():
+    for name, every in GRID.items():
         choices = None if isinstance(every[0], int) else every
         parser.add_argument(f"--{name}", nargs="+", type=type(every[0]), choices=choices)
     args = parser.parse_args()
+    chosen = {name: getattr(args, name) for name in GRID if getattr(args, name)}
+    slices = [GRID | chosen] if args.full else [chosen] if chosen else SLICES
+    cases = [case for part in slices for case in itertools.product(*(CENTRE | part).values())]
     start()
+    if not chosen:
+        overview()
     columns = "operation", "k", "pairs", "dtype", "peer", "eager", "ratio", "`jit(vmap)`"
     header(*columns, "value and gradient", "`pairwise`", "first call", "its memory")
-    for case in itertools.product(
-        *(getattr(args, name) or x[args.full] for name, x in GRID.items())
-    ):
+    for case in sorted(set(cases), key=lambda case: (GRID["operations"].index(case[0]), case)):
         measure(*case)
     command_line()
 

@@ -9,14 +9,24 @@ import jax
 import psutil
 
 
-def timed(function, *args, repeats=5):
-    """The result, the seconds of the first call, and the least seconds of a later one."""
+def timed(function, *args, repeats=5, patience=float("inf")):
+    """The result, the seconds of the first call, and the least seconds of a later one.
+
+    It stops repeating once the later calls have taken `patience` seconds.
+    """
     seconds = []
-    for _ in range(repeats + 1):
+    while len(seconds) <= repeats and sum(seconds[1:]) < patience:
         begin = time.perf_counter()
         result = jax.block_until_ready(function(*args))
         seconds.append(time.perf_counter() - begin)
     return result, seconds[0], min(seconds[1:] or seconds)
+
+
+def duration(seconds):
+    unit, size = next(
+        x for x in [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)] if seconds >= x[1]
+    )
+    return f"{seconds / (size or 1e-9):.3g} {unit}"
 
 
 def start():

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from jaxgm._collections import metrics
 from jaxgm._collections.metrics import Metric, crossing
-from jaxgm._collections.tiles import Tiles, pairs_per_tile
+from jaxgm._collections.tiles import Tiles, pairs_per_tile, tiles_of
 from jaxgm._linalg.batching import even_split
 from jaxgm._mesh import by_rows, mesh_of, to_host
 from jaxgm._progress import progress_bar
@@ -146,7 +146,7 @@ def pairwise(
     if 0 in shape:
         return out
     with progress_bar(progress, math.prod(shape), "pairs") as count:
-        table = filled(Tiles(metric, to_host(xs), to_host(ys)), upper, out, count)
+        table = filled(tiles_of(metric, to_host(xs), to_host(ys)), upper, out, count)
     if isinstance(out, np.memmap):
         out.flush()
     return jax.device_put(table, may_alias=True) if out is None else out

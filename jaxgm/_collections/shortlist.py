@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgm._collections.metrics import Metric, function_of, is_squared
 from jaxgm._collections.pairwise import filled
-from jaxgm._collections.tiles import Tiles, rows_of
+from jaxgm._collections.tiles import Tiles, rows_of, tiles_of
 from jaxgm._distances import filters
 from jaxgm._geodesics.shortest import fisher_rao
 from jaxgm._linalg.scalars import error_limit
@@ -87,7 +87,7 @@ def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_table(best: Shortlist, metric: Metric, queries: Any, items: Any, first: int) -> Shortlist:
-    table, k = filled(Tiles(metric, queries, items), False), best.distances.shape[1]
+    table, k = filled(tiles_of(metric, queries, items), False), best.distances.shape[1]
     if table.dtype.kind != "f":
         table = table.astype(best.distances.dtype)
     kth = np.partition(table, min(k, len(items)) - 1, 1)[:, min(k, len(items)) - 1]
@@ -98,7 +98,7 @@ def _by_table(best: Shortlist, metric: Metric, queries: Any, items: Any, first: 
 
 def _by_bounds(best: Shortlist, metric: Metric, queries: Any, items: Any, first: int) -> Shortlist:
     """Solve only the pairs that two bounds, the cheaper first, cannot rule out."""
-    k, exact = best.distances.shape[1], Tiles(metric, queries, items)
+    k, exact = best.distances.shape[1], tiles_of(metric, queries, items)
     tight = Tiles(filters.by_two_moments, queries, items, threads=True)
     loose = filled(Tiles(filters.twice_jeffreys, queries, items, threads=True), False)
 

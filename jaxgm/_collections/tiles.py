@@ -77,8 +77,15 @@ def _places(pattern: str, height: int, width: int, length: int) -> tuple[np.ndar
     return places, np.int32(len(cells[0]))
 
 
+def _rectangle(n: int, m: int, pairs: int, square: bool) -> tuple[int, int]:
+    """The shape of a tile of at most this many pairs, within n x m."""
+    side = 1 << (math.isqrt(pairs).bit_length() - 1)
+    width = min(m, side if square else max(side, pairs // n))
+    return width if square else min(n, max(1, pairs // width)), width
+
+
 class Tiles:
-    """One metric between two collections."""
+    """One metric between two collections. `tiles_of` chooses the kind."""
 
     def __init__(self, metric: Metric, xs: Any, ys: Any, threads: bool | None = None) -> None:
         self.metric, self.xs, self.ys = metric, xs, ys
@@ -86,59 +93,75 @@ class Tiles:
         self.pool = max(1, self.pairs // _POOL_SHARE)
         self.threads = is_ours(metric) if threads is None else threads
 
-    def map(self, function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+    def _map(self, function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
         large = self.threads and _dimension(self.xs, self.ys) >= _THREADED_BLAS
         with one_blas_thread() if large else nullcontext():
             yield from (in_order if self.threads else map)(function, parts)
 
-    def _among(self, rows: Any, columns: Any, pattern: str, height: int, width: int) -> np.ndarray:
-        """The pairs in that `pattern` of the items `rows` and `columns`, which each fit a pool."""
-        pools = _padded(self.xs, rows, self.pool), _padded(self.ys, columns, self.pool)
-        if function_of(self.metric) is not fisher_rao:
-            return np.asarray(self.metric(*pools))[:height]
-        places, count = _places(pattern, height, width, self.pairs)
-        squares = np.asarray(listed_squares(*pools, places, count))[:count]
-        return squares if is_squared(self.metric) else np.sqrt(np.maximum(squares, 0))
+    def _pools(self, rows: Any, columns: Any) -> tuple[Any, Any]:
+        return _padded(self.xs, rows, self.pool), _padded(self.ys, columns, self.pool)
+
+    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return np.asarray(self.metric(*self._pools(rows, columns)))[: len(rows)]
 
     def listed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """metric(xs[rows[i]], ys[columns[i]]), for a batched metric of Gaussians."""
         size, _ = even_split(len(rows), min(self.pool, max(64, -(-len(rows) // worker_count()))))
 
         def part(start: int) -> np.ndarray:
-            i, j = rows[start : start + size], columns[start : start + size]
-            return self._among(i, j, "diagonal", len(i), len(i))
+            return self._paired(rows[start : start + size], columns[start : start + size])
 
-        return np.concatenate(list(self.map(part, range(0, len(rows), size))))
+        return np.concatenate(list(self._map(part, range(0, len(rows), size))))
 
-    def _shape(self, n: int, m: int, square: bool, listed: bool) -> tuple[int, int]:
-        # Two tiles or more, so that a small table of slow pairs still uses both of two cores.
-        pairs = min(self.pairs, max(n * m // worker_count(), self.pairs // _CHUNKS_PER_TILE, 1))
-        pairs, most = (pairs, self.pool) if listed else (self.pairs, self.pairs)
-        side = 1 << (math.isqrt(pairs).bit_length() - 1)
-        n, m = (x if listed else 1 << (x - 1).bit_length() for x in (n, m))
-        width = min(m, most, side if square else max(side, pairs // n))
-        return width if square else min(n, most, max(1, pairs // width)), width
+    def _shape(self, square: bool) -> tuple[int, int]:
+        n, m = (1 << (len(x) - 1).bit_length() for x in (self.xs, self.ys))
+        return _rectangle(n, m, self.pairs, square)
+
+    def _tile(self, rows: slice, columns: slice, shape: tuple[int, int], upper: bool) -> np.ndarray:
+        items = _padded(self.xs, rows, shape[0]), _padded(self.ys, columns, shape[1])
+        table = np.asarray(_crossing(self.metric, *items))
+        return table[: rows.stop - rows.start, : columns.stop - columns.start]
 
     def table(self, upper: bool = False) -> Iterator[tuple[slice, slice, np.ndarray]]:
         """Each tile's rows, columns and values. If `upper`, values below the diagonal are unset."""
         n, m = len(self.xs), len(self.ys)
-        # The solver is slow to compile, so all its tiles are lists of one length.
-        listed = function_of(self.metric) is fisher_rao
-        height, width = self._shape(n, m, upper, listed)
+        height, width = self._shape(upper)
 
         def tile(corner: tuple[int, int]) -> tuple[slice, slice, np.ndarray]:
             i, j = corner
-            h, w = min(height, n - i), min(width, m - j)
-            rows, columns = slice(i, i + h), slice(j, j + w)
-            if not listed:
-                pools = _padded(self.xs, rows, height), _padded(self.ys, columns, width)
-                return rows, columns, np.asarray(_crossing(self.metric, *pools))[:h, :w]
-            if not upper or i != j:
-                return rows, columns, self._among(rows, columns, "whole", h, w).reshape(h, w)
-            found = self._among(rows, columns, "upper", h, w)
-            values = np.empty((h, h), found.dtype)
-            values[np.triu_indices(h)] = found
-            return rows, columns, values
+            rows, columns = slice(i, min(i + height, n)), slice(j, min(j + width, m))
+            return rows, columns, self._tile(rows, columns, (height, width), upper and i == j)
 
         corners = ((i, j) for i in range(0, n, height) for j in range(i * upper, m, width))
-        return map(tile, corners) if n <= height and m <= width else self.map(tile, corners)
+        return map(tile, corners) if n <= height and m <= width else self._map(tile, corners)
+
+
+class SolverTiles(Tiles):
+    """For `fisher_rao`, which is slow to compile: a tile of any shape is a list of one length."""
+
+    def _solved(self, rows: Any, columns: Any, pattern: str, height: int, width: int) -> np.ndarray:
+        places, count = _places(pattern, height, width, self.pairs)
+        squares = np.asarray(listed_squares(*self._pools(rows, columns), places, count))[:count]
+        return squares if is_squared(self.metric) else np.sqrt(np.maximum(squares, 0))
+
+    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self._solved(rows, columns, "diagonal", len(rows), len(rows))
+
+    def _shape(self, square: bool) -> tuple[int, int]:
+        n, m = len(self.xs), len(self.ys)
+        # Two tiles or more, so that a small table of slow pairs still uses both of two cores.
+        pairs = min(self.pairs, max(n * m // worker_count(), self.pairs // _CHUNKS_PER_TILE, 1))
+        return _rectangle(min(n, self.pool), min(m, self.pool), pairs, square)
+
+    def _tile(self, rows: slice, columns: slice, shape: tuple[int, int], upper: bool) -> np.ndarray:
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        if not upper:
+            return self._solved(rows, columns, "whole", height, width).reshape(height, width)
+        found = self._solved(rows, columns, "upper", height, width)
+        values = np.empty((height, width), found.dtype)
+        values[np.triu_indices(height)] = found
+        return values
+
+
+def tiles_of(metric: Metric, xs: Any, ys: Any) -> Tiles:
+    return (SolverTiles if function_of(metric) is fisher_rao else Tiles)(metric, xs, ys)

@@ -89,32 +89,32 @@ def _best_descent(
         thorough & risky.any(), lambda: ranked_guesses(mean, scales), lambda: unranked
     )
 
+    def goes_on(running: Array, now: newton.Descent) -> Array:
+        """Until only stragglers are left, or a lane that was `running` wants its next guess."""
+        hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
+        stragglers = jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
+        ready = risky & running & ~now.active
+        return (now.active.sum(dtype=jnp.int32) > stragglers) & ~ready.any()
+
     def advance(search: _Search) -> _Search:
         best, descent, turn, launch, steps = search
         timing = jnp.take_along_axis(timings, turn[None, None], 0, mode="clip")[0]
         start = timed_lift(mean, scales, dense.select(risky, timing, smooth))
         descent = newton.restarted(descent, launch, start)
-        running = descent.active
-
-        def goes_on(now: newton.Descent) -> Array:
-            hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
-            left = now.active.sum(dtype=jnp.int32) > jnp.where(
-                hurry, int(_STRAGGLER_SHARE * len(risky)), 0
-            )
-            return left & ~(risky & running & ~now.active).any()
-
-        descent = lax.while_loop(goes_on, partial(newton.step, mean, scales, tolerance), descent)
+        running, step = descent.active, partial(newton.step, mean, scales, tolerance)
+        descent = lax.while_loop(partial(goes_on, running), step, descent)
+        # In the first pass a straggler ends too, as unfinished.
         ended = running & ~(descent.active & thorough)
-        new = _Best.of(descent)
         wins = ended & ((turn == 0) | _better(best, descent, tolerance))
-        best, turn = _Best(*map(partial(dense.select, wins), new, best)), turn + ended
+        best = _Best(*map(partial(dense.select, wins), _Best.of(descent), best))
+        turn += ended
         length = jnp.take_along_axis(lengths, turn[None], 0, mode="fill", fill_value=jnp.inf)[0]
-        promising = (length < jnp.sqrt(best.value) + _START_MARGIN) & (
-            best.value > _RIVALS_DISTANCE**2
+        far, promising = (
+            best.value > _RIVALS_DISTANCE**2,
+            length < jnp.sqrt(best.value) + _START_MARGIN,
         )
-        return _Search(
-            best, descent, turn, ended & risky & promising, steps + ended * descent.steps
-        )
+        launch = ended & risky & far & promising
+        return _Search(best, descent, turn, launch, steps + ended * descent.steps)
 
     idle = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(risky))
     search = _Search(_Best.of(idle), idle, idle.steps, thorough | ~risky, idle.steps)

@@ -30,16 +30,20 @@ REGULARIZATION = 1e-6
 MAX_FULL_DIMENSION = 1024  # A point has D² / 2 features.
 
 
-def _check_model(shape: tuple[int, ...], n_components: int, covariance: str) -> None:
+def _kind(covariance: str) -> str:
     if covariance not in COVARIANCES:
         raise ValueError(
             f'`covariance` must be "full", "diagonal" or "spherical", not {covariance!r}.'
         )
+    return covariance
+
+
+def _check_model(shape: tuple[int, ...], n_components: int, covariance: str) -> None:
     if shape[0] < whole_number("n_components", n_components, 1):
         raise ValueError(
             f"`points` has {shape[0]} rows that count, fewer than the {n_components} components."
         )
-    if covariance == "full" and shape[1] > MAX_FULL_DIMENSION:
+    if _kind(covariance) == "full" and shape[1] > MAX_FULL_DIMENSION:
         raise ValueError(
             f"Full covariances take at most {MAX_FULL_DIMENSION} columns, not {shape[1]}. "
             'Use covariance="diagonal".'
@@ -181,18 +185,18 @@ def em(
         "method": "em",
         "key": key_words(key),
         "n_components": whole_number("n_components", n_components, 1),
-        "covariance": covariance,
+        "covariance": _kind(covariance),
         "init": digest(init),
         "restarts": whole_number("restarts", restarts, 1),
         "max_steps": whole_number("max_steps", max_steps, 0),
         "tol": float(tol),
         "regularization": float(regularization),
     }
+    if init is not None and restarts > 1:
+        raise ValueError("`init` is one start: pass it or `restarts`, not both.")
     data = Points(points, weights, regularization)
     counted = data.n if data.weights is None else int(np.count_nonzero(data.weights))
     _check_model((counted, data.dim), n_components, covariance)
-    if init is not None and restarts > 1:
-        raise ValueError("`init` is one start: pass it or `restarts`, not both.")
 
     def start(restart: int = 0, best: dict[str, Any] | None = None) -> Run:
         if init is None:

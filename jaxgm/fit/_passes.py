@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxgm.fit._points import Block, Points, filled
 from jaxgm.fit._result import log_unit
@@ -16,9 +17,9 @@ from jaxgm.fit._steps import Expansion, Scores, Sums, expect, expect_among, maxi
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _add_dense(
-    state: State, parts: int, rough: bool, total: Sums, *block: Any
+    state: State, parts: int, rough: bool, total: Sums, points: Array, weights: Array, count: Any
 ) -> tuple[Sums, Scores]:
-    sums, scores = expect(state, parts, block[0], block[1], block[2], rough)
+    sums, scores = expect(state, parts, points, weights, count, rough)
     return jax.tree.map(jnp.add, total, sums), scores
 
 
@@ -36,6 +37,11 @@ class Pass:
     If it is labelled, it has each point's best component in `labels`, and its share in `shares`.
     """
 
+    totals: list[Sums]
+    all_own: bool
+    log_likelihood: float
+    kept: np.ndarray
+
     def __init__(self, points: Points, state: State) -> None:
         self.points, self.host = points, state
         # For a few blocks, passing the arrays each time is quicker than placing them once.
@@ -47,10 +53,8 @@ class Pass:
         self.shares[block.rows] = np.asarray(scores.share)[: block.count]
 
     def _run(self, add: Callable[[Sums, Block], Sums], parts: int, all_own: bool) -> "Pass":
-        self.totals, self.all_own = (
-            self.points.fold(add, lambda: no_sums(self.state, parts)),
-            all_own,
-        )
+        self.totals = self.points.fold(add, lambda: no_sums(self.state, parts))
+        self.all_own = all_own
         total = sum(float(sums.log_likelihood) for sums in self.totals)
         self.log_likelihood = total / self.points.n - float(log_unit(self.host))
         if not np.isfinite(self.log_likelihood):
@@ -65,7 +69,7 @@ class Pass:
 
         def add(total: Sums, block: Block) -> Sums:
             total, scores = _add_dense(
-                self.state, 1 + labelled, rough, total, *block[1:], block.count
+                self.state, 1 + labelled, rough, total, block.points, block.weights, block.count
             )
             if labelled:
                 self._label(block, scores)
@@ -80,7 +84,7 @@ class Pass:
         def add(total: Sums, block: Block) -> Sums:
             offered = filled(offers(block).astype(np.int32), self.points.size)
             total, (scores, kept) = _add_sparse(
-                self.state, total, keep, *block[1:], block.count, offered
+                self.state, total, keep, block.points, block.weights, block.count, offered
             )
             self._label(block, scores)
             self.kept[block.rows] = np.asarray(kept)[: block.count]
