@@ -1,6 +1,5 @@
 """The Gaussian value type."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -11,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxgm import _rounding, _samples
+from jaxgm import _density, _rounding, _samples
 from jaxgm import _validation as check
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, batched_scalar
+from jaxgm._linalg.batching import batched
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._tree import VectorAndMatrix
 
@@ -72,15 +71,6 @@ def _from_samples(automatic: bool, x: Array, weights: Array, shrinkage: Array) -
     chol, singular = _factor(cov, _SAMPLE_PIVOT)
     faults += [(cov == 0).all((-2, -1)), singular | too_few]
     return check.poisoned(mean, chol, faults), faults
-
-
-def log_density(offset: Array, chol: Array) -> Array:
-    """The logarithm of Dodson's equation 1 at x - μ = `offset`, on lanes."""
-    exponent = dense.squared_norm(dense.solve_lower(chol, offset))
-    return -(exponent + len(chol) * math.log(2 * math.pi)) / 2 - dense.log_determinant(chol)
-
-
-_log_prob = jax.jit(batched_scalar(lambda x, mean, chol: log_density(x - mean, chol), (1, 1, 2)))
 
 
 class Gaussian(VectorAndMatrix, matrix="chol"):
@@ -190,7 +180,7 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""
         points = check.as_points(x, self.dtype, [self.dim], self.batch_shape)
-        return _log_prob(points, *(a.astype(points.dtype) for a in (self.mean, self.chol)))
+        return _density.log_prob(points, *(a.astype(points.dtype) for a in (self.mean, self.chol)))
 
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
         """Draws of shape [*shape, *batch_shape, k], differentiable in the parameters."""

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._distances.divergences import jeffreys_formula, sum_factor
+from jaxgm._distances.divergences import jeffreys, sum_factor
 from jaxgm._distances.dodson import (
     Spectrum,
+    covariance_distance,
     spectral_function,
-    squared_log_spectrum,
     squared_mahalanobis,
 )
 from jaxgm._distances.lift import length_slope, length_term, lift, squared_length
@@ -70,26 +70,14 @@ def _squared_marginal(pair: Pair) -> Array:
     return _univariate(dense.dot(direction, mean) ** 2, sigma_p, sigma_q) ** 2
 
 
-def _squared_two_legs(pair: Pair) -> Array:
-    """The path that moves the mean between equal covariances, and the covariance at equal means."""
-    mean_leg = _univariate(jnp.minimum(*squared_mahalanobis(pair)), 1.0, 1.0)
-    return (mean_leg + root(squared_log_spectrum(pair.whitened()[1]))) ** 2
-
-
-def _squared_lower(pair: Pair) -> Array:
-    first, second = _squared_calvo_oller(squared_log_spectrum, pair), _squared_marginal(pair)
-    return jnp.where(second > first, second, first)
-
-
-def _squared_upper(pair: Pair) -> Array:
-    first = _squared_chord(pair)
-    second = jnp.minimum(_squared_two_legs(pair), jeffreys_formula(pair))
-    return jnp.where(second < first, second, first)
+def _squared_mean_leg(pair: Pair) -> Array:
+    """The shorter way to move the mean while the covariance is that of p, or that of q."""
+    return _univariate(jnp.minimum(*squared_mahalanobis(pair)), 1.0, 1.0) ** 2
 
 
 _chord = pair_function(_squared_chord, _squared_chord_by_traces)
 _calvo_oller = spectral_function(_squared_calvo_oller)
-_lower, _upper = pair_function(_squared_lower), pair_function(_squared_upper)
+_marginal, _mean_leg = pair_function(_squared_marginal), pair_function(_squared_mean_leg)
 
 
 @partial(jax.jit, static_argnames="squared")
@@ -119,4 +107,8 @@ def bounds(p: Gaussian, q: Gaussian, squared: bool = False) -> tuple[Array, Arra
     that best separate the means. The upper bound is `chord`, √`jeffreys`, or the exact length of
     moving the mean and the covariance one after the other.
     """
-    return root_unless(squared, _lower(p, q)), root_unless(squared, _upper(p, q))
+    embedded, marginal, lifted = _calvo_oller(p, q), _marginal(p, q), _chord(p, q)
+    other = jnp.minimum((root(_mean_leg(p, q)) + covariance_distance(p, q)) ** 2, jeffreys(p, q))
+    lower = jnp.where(marginal > embedded, marginal, embedded)
+    upper = jnp.where(other < lifted, other, lifted)
+    return root_unless(squared, lower), root_unless(squared, upper)

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgm._density import log_density
 from jaxgm._distances.pair import Pair, pair_function
-from jaxgm._gaussian import Gaussian, log_density
+from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon, log, nan_unless, root_unless, stored
@@ -26,7 +27,7 @@ def _kl_formula(pair: Pair) -> Array:
     return (dense.add_up(scales) + dense.squared_norm(shear) + dense.squared_norm(mean)) / 2
 
 
-def jeffreys_formula(pair: Pair) -> Array:
+def _jeffreys_formula(pair: Pair) -> Array:
     return _kl_formula(pair) + _kl_formula(pair.swapped())
 
 
@@ -95,7 +96,7 @@ def _squared_wasserstein_by_traces(pair: Pair) -> Array:
 
 
 _kl = pair_function(_kl_formula)
-_jeffreys = pair_function(jeffreys_formula)
+_jeffreys = pair_function(_jeffreys_formula)
 _bhattacharyya = pair_function(_bhattacharyya_formula, _bhattacharyya_by_determinants)
 _log_overlap = pair_function(lambda pair: log_density(pair.mean_q - pair.mean_p, sum_factor(pair)))
 _wasserstein = pair_function(_squared_wasserstein, _squared_wasserstein_by_traces)

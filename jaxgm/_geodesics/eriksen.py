@@ -73,6 +73,7 @@ _inner = batched_scalar(
     lambda chol, *w: metric(whiten_velocity(chol, *w[:2]), whiten_velocity(chol, *w[2:])),
     (2, 1, 2, 1, 2),
 )
+_squared_norm = batched_scalar(lambda *lanes: metric(*[whiten_velocity(*lanes)] * 2), (2, 1, 2))
 
 
 @jax.jit
@@ -106,5 +107,4 @@ def inner(p: Gaussian, u: Tangent, v: Tangent) -> Array:
 @partial(jax.jit, static_argnames="squared")
 def norm(p: Gaussian, v: Tangent, squared: bool = False) -> Array:
     """The Fisher length of `v` at `p`, which is the length of the geodesic to exp(p, v)."""
-    _, chol, *velocity = leaves(p=p, v=v)
-    return root_unless(squared, _inner(chol, *velocity, *velocity))
+    return root_unless(squared, _squared_norm(*leaves(p=p, v=v)[1:]))

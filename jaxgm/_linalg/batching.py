@@ -179,20 +179,9 @@ def _per_device(function: Kernel, ranks: Sequence[int]) -> Kernel:
     return call
 
 
-def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
-    """Batch an iterative kernel so that a slow item does not hold up its chunk.
-
-    ``kernel(thorough, *lanes)`` returns ``(outputs, put_off)``. Unless `thorough` is true it may
-    give up on the lanes that it marks in `put_off` (None if it never does); those are packed
-    together and run again, thoroughly. `ranks` gives each argument's number of non-batch axes.
-
-    `vmap` adds a batch axis to the same chunked loop. The result has no derivative.
-    """
-    kernel = jax.jit(kernel)
-
-    @jax.custom_batching.custom_vmap
-    def run(*args: Array) -> Any:
-        return _in_chunks(kernel, ranks, *args)
+def _folding_vmap(function: Kernel, ranks: Sequence[int]) -> Kernel:
+    """`function`, to which `vmap` gives one more batch axis. The result has no derivative."""
+    run = jax.custom_batching.custom_vmap(function)
 
     @run.def_vmap
     def _(size: int, mapped: Sequence[bool], *args: Array) -> Any:
@@ -204,6 +193,25 @@ def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
         return out, jax.tree.map(lambda _: True, out)
 
     return _per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
+
+
+def by_shape(function: Kernel, ranks: Sequence[int]) -> Kernel:
+    """For a function of batches that picks its method by their shapes, so that it sees `vmap`'s."""
+    run = differentiated_as(function, _folding_vmap(function, ranks))
+    return _per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
+
+
+def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+    """Batch an iterative kernel so that a slow item does not hold up its chunk.
+
+    ``kernel(thorough, *lanes)`` returns ``(outputs, put_off)``. Unless `thorough` is true it may
+    give up on the lanes that it marks in `put_off` (None if it never does); those are packed
+    together and run again, thoroughly. `ranks` gives each argument's number of non-batch axes.
+
+    `vmap` adds a batch axis to the same chunked loop. The result has no derivative.
+    """
+    kernel = jax.jit(kernel)
+    return _folding_vmap(lambda *args: _in_chunks(kernel, ranks, *args), ranks)
 
 
 def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
