@@ -40,6 +40,8 @@ def check(mesh, metric):
     close(whole(jax.vmap(gm.kl, (0, None))(sharded, ys[0])), gm.kl(xs, ys[0]))
     slope = jax.jit(jax.grad(lambda p, q: gm.wasserstein(p, q).sum(), (0, 1)))
     close(whole(slope(sharded, ys[0])), slope(xs, ys[0]), 1e-10)
+    one, x = local(wishart(2, 1, 3)[0]), np.random.default_rng(0).standard_normal((600, 3))
+    close(whole(one.log_prob(spread(x))), one.log_prob(x))
     a = local(mixtures(0, 6, 2, 2))
     close(
         whole(gm.pairwise(gm.mixtures.cauchy_schwarz, a, mesh=mesh)),

@@ -13,7 +13,7 @@ from experiments import families
 from tests.helpers import S, close, wishart
 
 
-@pytest.mark.parametrize("k", [1, 3, 13])
+@pytest.mark.parametrize("k", [1, 3, 17])
 def test_factor_and_density_match_scipy(k):
     mean, cov = families.wishart(np.random.default_rng(k), 5, k)
     p = gm.Gaussian(mean, cov)

@@ -8,6 +8,7 @@ Each time is the best of several. It exits with 1 if a value is wrong or a targe
 
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from pyriemann.geometry import distance as pyriemann
 import jaxgm as gm
 from experiments import families
 from experiments.benchmarks import baseline
-from experiments.benchmarks.timing import header, row, start, timed
+from experiments.benchmarks.timing import header, in_turns, row, start
 
 FIRST_CALL = """
 import time, jax, numpy, jaxgm as gm
@@ -38,60 +39,71 @@ def gaussians(arrays):
     return gm.Gaussian(*arrays[:2]), gm.Gaussian(*arrays[2:])
 
 
-def table_rate(metric, arrays):
+def table_of(metric, arrays):
     """Validation and factoring count, as they do for the peers."""
-    table, _, seconds = timed(lambda: gm.pairwise(metric, *gaussians(arrays)))
-    assert np.isfinite(table).all()
-    return np.asarray(table), table.size / seconds
+    return lambda: gm.pairwise(metric, *gaussians(arrays))
 
 
-def baseline_rate(arrays, table):
+def against_baseline(ours, arrays):
+    """Both rates. `ours` gives the distances from item i to item i, or a table of them all."""
     sample = [a[: max(3, 600 // a.shape[-1] ** 2)] for a in arrays]
-    values, _, seconds = timed(
-        lambda: [baseline.fisher_rao(*x) for x in zip(*sample, strict=True)], repeats=2
+    (found, values), seconds = in_turns(
+        ours, lambda: [baseline.fisher_rao(*x) for x in zip(*sample, strict=True)], rounds=3
     )
-    np.testing.assert_allclose(np.diag(table)[: len(values)], values, 1e-6)
-    return len(values) / seconds
+    found = np.asarray(found)
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(
+        (found if found.ndim == 1 else np.diag(found))[: len(values)], values, 1e-6
+    )
+    return (found.size, len(values)) / seconds
 
 
-def pyriemann_rate(name, arrays):
-    """Its fastest call, on the covariances alone."""
+def against_pyriemann(metric, arrays):
+    """Our rate, and that of its fastest call, which does the covariances alone."""
+    name = "wasserstein" if metric is gm.wasserstein else "riemann"
     a, b = arrays[1][: len(arrays[1]) // 3], arrays[3]
-    calls = [
+    tables, seconds = in_turns(
+        table_of(metric, arrays),
         lambda: pyriemann.pairwise_distance(a[: 9 if name == "wasserstein" else None], b, name),
         lambda: getattr(pyriemann, f"distance_{name}")(a[:, None], b[None]),
-    ]
-    runs = [timed(call, repeats=2) for call in calls]
-    return runs[1][0], max(values.size / seconds for values, _, seconds in runs)
+        rounds=3,
+    )
+    ours, theirs = np.asarray(tables[0])[: len(a)] ** 2, tables[2] ** 2
+    if metric is gm.wasserstein:
+        gaps = ((arrays[0][: len(a), None] - arrays[2][None]) ** 2).sum(-1)
+        np.testing.assert_allclose(ours, theirs + gaps, 1e-9)
+    elif metric is gm.covariance_distance:
+        np.testing.assert_allclose(ours, theirs / 2, 1e-9)
+    rates = [table.size for table in tables] / seconds
+    return rates[0], rates[1:].max()
 
 
 def rates(rng):
     header("`pairwise` of", "k", "pairs/s", "peer", "its pairs/s", "ratio", "target")
 
-    def report(metric, k, rate, peer, theirs, target):
+    def report(metric, k, peer, rate, theirs, target):
         ratio = f"{rate / theirs:,.{0 if rate > 50 * theirs else 1}f}x"
-        row(f"`{metric.__name__}`", k, f"{rate:,.0f}", peer, f"{theirs:,.0f}", ratio, f"{target}x")
+        row(
+            f"`{metric.__name__}`",
+            k,
+            f"{rate:,.0f}",
+            peer,
+            f"{theirs:,.{int(theirs < 10)}f}",
+            ratio,
+            f"{target}x",
+        )
         return rate >= target * theirs
 
     for k, target in (2, 2), (3, 1), (5, 500), (10, 100), (32, 300):
         arrays = sides(rng, max(40, int(4000 / k**1.5)), k)
-        table, rate = table_rate(gm.fisher_rao, arrays)
-        theirs = baseline_rate(arrays, table)
-        peer = (
-            ("pyRiemann", pyriemann_rate("riemann", arrays)[1]) if k < 5 else ("baseline", theirs)
-        )
-        yield report(gm.fisher_rao, k, rate, *peer, target)
-    for metric, name in (gm.covariance_distance, "riemann"), (gm.wasserstein, "wasserstein"):
+        peer, both = "baseline", against_baseline(table_of(gm.fisher_rao, arrays), arrays)
+        if k < 5:
+            peer, both = "pyRiemann", against_pyriemann(gm.fisher_rao, arrays)
+        yield report(gm.fisher_rao, k, peer, *both, target)
+    for metric in gm.covariance_distance, gm.wasserstein:
         for k, target in (3, 8), (5, 4), (16, 2):
-            arrays = sides(rng, 4500 // k, k)
-            (table, rate), (values, theirs) = (
-                table_rate(metric, arrays),
-                pyriemann_rate(name, arrays),
-            )
-            gaps = ((arrays[0][: len(values), None] - arrays[2][None]) ** 2).sum(-1)
-            expected = values**2 / 2 if name == "riemann" else values**2 + gaps
-            np.testing.assert_allclose(table[: len(values)] ** 2, expected, 1e-9)
-            yield report(metric, k, rate, "pyRiemann", theirs, target)
+            both = against_pyriemann(metric, sides(rng, 4500 // k, k))
+            yield report(metric, k, "pyRiemann", *both, target)
 
 
 def interfaces(rng):
@@ -104,32 +116,32 @@ def interfaces(rng):
     )
     for k in 2, 3, 5, 10, 32:
         n = max(400, int(2e6 / k**2.5))
-        arrays = sides(rng, n, k)
-        values, _, plain = timed(gm.fisher_rao, *gaussians(arrays))
-        times = []
-        for f in jax.value_and_grad(gm.fisher_rao, (0, 1)), gm.fisher_rao:
-            result, _, seconds = timed(jax.jit(jax.vmap(f)), *gaussians(arrays))
-            np.testing.assert_allclose(jax.tree.leaves(result)[0], values, 1e-11)
-            times.append(seconds)
-        places = rng.permutation(n)[: n // 100]
-        for array, far in zip(arrays, families.several_geodesics(rng, len(places), k), strict=True):
+        arrays, places = sides(rng, n, k), rng.permutation(n)[: n // 100]
+        mixed = [array.copy() for array in arrays]
+        for array, far in zip(mixed, families.several_geodesics(rng, len(places), k), strict=True):
             array[places] = far
-        values, _, seconds = timed(gm.fisher_rao, *gaussians(arrays))
-        assert (values[places] > 12).all()
-        ratios = np.array([*times, seconds]) / plain
-        row(k, f"{n / plain:,.0f}", *(f"{ratio:.2f}x" for ratio in ratios))
+        near = gaussians(arrays)
+        (values, (differentiated, _), mapped, with_far), seconds = in_turns(
+            partial(gm.fisher_rao, *near),
+            partial(jax.jit(jax.vmap(jax.value_and_grad(gm.fisher_rao, (0, 1)))), *near),
+            partial(jax.jit(jax.vmap(gm.fisher_rao)), *near),
+            partial(gm.fisher_rao, *gaussians(mixed)),
+        )
+        np.testing.assert_allclose([differentiated, mapped], [values] * 2, 1e-11)
+        assert (with_far[places] > 12).all()
+        ratios = seconds[1:] / seconds[0]
+        row(k, f"{n / seconds[0]:,.0f}", *(f"{ratio:.2f}x" for ratio in ratios))
         yield (ratios <= [2, 1.5, 2]).all()
 
 
 def latency(rng):
     arrays = sides(rng, 100, 3)
     pairs = list(zip(*gaussians(arrays), strict=True))
-    values, _, seconds = timed(lambda: [gm.fisher_rao(*pair).block_until_ready() for pair in pairs])
-    ratio = len(pairs) / seconds / baseline_rate(arrays, np.diag(values))
-    print(
-        f"\nOne pair, k = 3: {seconds / len(pairs) * 1e6:.0f} µs, {ratio:.1f}x the baseline (5x)."
+    rate, theirs = against_baseline(
+        lambda: [gm.fisher_rao(*pair).block_until_ready() for pair in pairs], arrays
     )
-    yield ratio >= 5
+    print(f"\nOne pair, k = 3: {1e6 / rate:.0f} µs, {rate / theirs:.1f}x the baseline (5x).")
+    yield rate >= 5 * theirs
     dims = 2, 3, 5, 8, 12, 16, 32, 64
     header("first call, in a new process (5 s)", *(f"k = {k}" for k in dims))
     for pairs in 1, 1000:

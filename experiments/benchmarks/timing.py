@@ -6,6 +6,7 @@ import threading
 import time
 
 import jax
+import numpy as np
 import psutil
 
 
@@ -20,6 +21,13 @@ def timed(function, *args, repeats=5, patience=float("inf")):
         result = jax.block_until_ready(function(*args))
         seconds.append(time.perf_counter() - begin)
     return result, seconds[0], min(seconds[1:] or seconds)
+
+
+def in_turns(*calls, rounds=5):
+    """Each call's result and least seconds. They take turns, so that a slow spell hits them all."""
+    results = [jax.block_until_ready(call()) for call in calls]
+    seconds = [[timed(call, repeats=0)[1] for call in calls] for _ in range(rounds)]
+    return results, np.min(seconds, 0)
 
 
 def duration(seconds):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from experiments import families, reference
 from tests.helpers import S, centred, close, pair, standard
 
 
-@pytest.mark.parametrize(("k", "n"), [(1, 4), (3, 12), (13, 2)])
+@pytest.mark.parametrize(("k", "n"), [(1, 4), (3, 12), (17, 2)])
 def test_against_mpmath(k, n):
     rng = np.random.default_rng(k)
     arrays = families.nearby(rng, n, k, np.geomspace(0.1, 6, n), np.geomspace(1, 1e3, n))
@@ -26,6 +28,16 @@ def test_close_gaussians_lose_nothing_to_cancellation():
             1e-4,
             1e-14 * ("distance" in name),
         )
+
+
+@pytest.mark.parametrize("k", [2, 6, 32])
+@pytest.mark.parametrize("f", [gm.chord, gm.bhattacharyya], ids=lambda f: f.__name__)
+def test_a_shortcut_agrees_with_its_formula_on_both_sides_of_its_limits(f, k):
+    rng, n = np.random.default_rng(k), 60
+    p, q = pair(families.nearby(rng, n, k, np.geomspace(0.03, 20, n), 10.0))
+    value = partial(f, q=q)
+    by_formula = jax.jit(lambda p: jax.jvp(value, (p,), (p,))[0])  # A derivative takes no shortcut.
+    close(value(p), by_formula(p), 1e-12)
 
 
 def test_wasserstein():
@@ -49,7 +61,7 @@ def test_gradient_at_repeated_eigenvalues():
     close(gradient(2 * np.eye(2)), np.log(2) / 2 * np.eye(2), atol=1e-16)
 
 
-@pytest.mark.parametrize("k", [3, 13])
+@pytest.mark.parametrize("k", [3, 17])
 def test_a_spectrum_too_wide_for_the_precision_is_right_or_nan(k):
     rng, mp = np.random.default_rng(0), reference.mp
     spread = np.linspace(0, 12, 12)[:, None, None]

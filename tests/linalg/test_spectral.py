@@ -10,7 +10,7 @@ from jaxgm._linalg.spectral import expm
 from tests.helpers import close
 
 
-@pytest.mark.parametrize("k", [1, 2, 3, 4, 7, 12, 13])
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 7, 16, 17])
 def test_svd_matches_lapack_and_isolates_nan(k):
     a = np.random.default_rng(k).standard_normal((20, k, k))
     a[1], a[2], a[3] = np.eye(k), 1e100 * a[2], 1e-60 * a[3]
@@ -50,6 +50,21 @@ def test_exponential_and_its_derivatives_as_eigenvalues_merge():
         expected = scipy.linalg.expm(np.kron(np.eye(3), a) + np.kron(np.eye(3, k=1), e))[:3]
         close(taylor(a)[:, :6], expected[:, :6], atol=1e-10)
         close(taylor(a)[:, 6:], expected[:, 6:], atol=1e-6)
+
+
+def test_the_exponential_from_tiny_norms_to_overflow():
+    rng = np.random.default_rng(0)
+    rotation, values = families.rotations(rng, 40, 5), rng.uniform(-1, 1, (40, 5))
+    values *= np.r_[0, np.geomspace(1e-200, 1e-3, 9), np.geomspace(0.1, 600, 28), 1e9, np.nan][
+        :, None
+    ]
+    a = rotation * values[:, None] @ rotation.mT
+    found = np.moveaxis(jax.jit(expm)(np.moveaxis(a, 0, -1)), -1, 0)
+    expected = rotation[:38] * np.exp(values[:38, None]) @ rotation[:38].mT
+    # Rounding `a` alone moves the result by eps times its norm.
+    allowed = 2e-15 * (1 + abs(values[:38]).max(1)) * np.exp(values[:38].max(1))
+    assert (abs(found[:38] - expected).max((1, 2)) < allowed).all()
+    assert np.isnan(found[38:]).all()
 
 
 def test_a_third_derivative_is_refused():
