@@ -17,7 +17,7 @@ import numpy as np
 import jaxgm as gm
 from jaxgm._geodesics import newton
 from jaxgm._geodesics.starts import ranked_guesses, smooth_timing, timed_lift
-from jaxgm._linalg.batching import two_pass
+from jaxgm._linalg.batching import in_passes
 
 MAX_DISTANCE, RANDOM_STARTS, SCAN_POINTS = 30, 24, 2001
 BEATEN = 1e-7  # A rival wins if it is shorter by this share, which is above rounding at d = 30.
@@ -45,7 +45,7 @@ def _descent(share_left, _, mean, scales, lifted):
 
 
 # A rival need not finish: wherever it stops, it is a curve from p to q.
-descent, hurried_descent = (jax.jit(two_pass(partial(_descent, s), (1, 1, 2))) for s in (0, 1 / 8))
+descent, hurried_descent = (jax.jit(in_passes(partial(_descent, s), (1, 1, 2))) for s in (0, 1 / 8))
 
 
 @jax.jit

@@ -20,6 +20,7 @@ from jaxgm._geodesics.starts import (
     timed_lift,
 )
 from jaxgm._linalg import dense
+from jaxgm._linalg.batching import HURRIED, THOROUGH
 from jaxgm._linalg.decompose import singular_value_error
 from jaxgm._linalg.scalars import epsilon, log
 from jaxgm._linalg.spectral import is_accurate
@@ -70,14 +71,16 @@ def _better(best: _Best, end: newton.Descent, tolerance: float) -> Array:
 
 
 def _best_descent(
-    mean: Array, scales: Array, thorough: Array, tolerance: float
+    mean: Array, scales: Array, effort: Array, tolerance: float
 ) -> tuple[_Best, Array, Array]:
     """The shortest descent, the steps taken in all, and the lanes that may have several minima.
 
-    An ordinary pair gets one descent, from the smooth guess. The others are left for a `thorough`
-    pass, which descends from their shortest guesses in turn. Each lane goes on to its next guess as
-    soon as it is ready, since their descents differ tenfold in length.
+    An ordinary pair gets one descent, from the smooth guess, which a hurried pass may cut short.
+    The others take a hundred times as long, so they are left for chunks of their own in the last
+    pass. It descends from their shortest guesses in turn, and each lane goes on to its next guess
+    as soon as it is ready, since their descents differ tenfold in length.
     """
+    hurried, thorough = effort == HURRIED, effort == THOROUGH
     risky = scales.max(0) > _RIVALS_SCALE_RATIO * scales.min(0)
     risky &= dense.squared_norm(mean) + dense.squared_norm(mean / scales) > _RIVALS_OFFSET**2
     smooth, count = smooth_timing(mean, scales), guess_count(len(mean))
@@ -91,7 +94,7 @@ def _best_descent(
 
     def goes_on(running: Array, now: newton.Descent) -> Array:
         """Until only stragglers are left, or a lane that was `running` wants its next guess."""
-        hurry = ~thorough & (now.steps.max() >= _HURRIED_STEPS)
+        hurry = hurried & (now.steps.max() >= _HURRIED_STEPS)
         stragglers = jnp.where(hurry, int(_STRAGGLER_SHARE * len(risky)), 0)
         ready = risky & running & ~now.active
         return (now.active.sum(dtype=jnp.int32) > stragglers) & ~ready.any()
@@ -104,7 +107,7 @@ def _best_descent(
         running, step = descent.active, partial(newton.step, mean, scales, tolerance)
         descent = lax.while_loop(partial(goes_on, running), step, descent)
         # In the first pass a straggler ends too, as unfinished.
-        ended = running & ~(descent.active & thorough)
+        ended = running & (hurried | ~descent.active)
         wins = ended & ((turn == 0) | _better(best, descent, tolerance))
         best = _Best(*map(partial(dense.select, wins), _Best.of(descent), best))
         turn += ended
@@ -119,20 +122,20 @@ def _best_descent(
     idle = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(risky))
     search = _Search(_Best.of(idle), idle, idle.steps, thorough | ~risky, idle.steps)
     search = lax.while_loop(
-        lambda s: (s.launch | (thorough & s.descent.active)).any(), advance, search
+        lambda s: (s.launch | (~hurried & s.descent.active)).any(), advance, search
     )
     return search.best, search.steps, risky
 
 
-def shortest_lift(pair: Pair, thorough: Array, *, polish: bool) -> tuple[Found, Array]:
-    """The shortest lift, and the lanes that need a `thorough` search to be sure of it.
+def shortest_lift(pair: Pair, effort: Array, *, polish: bool) -> tuple[Found, Array]:
+    """The shortest lift, and the lanes that need more `effort` to be sure of it.
 
     The value is accurate to rounding. With `polish` so is the minimiser, which velocities need.
     """
     white_mean, chol = pair.whitened()
     mean, frame = diagonal_frame(white_mean, chol)
     scales, tolerance = frame.s, epsilon(mean) ** (0.9 if polish else 0.6)
-    best, steps, risky = _best_descent(mean, scales, thorough, tolerance)
+    best, steps, risky = _best_descent(mean, scales, effort, tolerance)
     value, lifted, noise, residual, unfinished = best
 
     scale_errors = singular_value_error(chol, frame) / scales

@@ -16,13 +16,13 @@ from jaxgm._geodesics.implicit import velocities
 from jaxgm._geodesics.multistart import shortest_lift
 from jaxgm._geodesics.solution import Solution
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, contract, on_rows, two_pass
+from jaxgm._linalg.batching import batched, contract, in_passes, on_rows
 from jaxgm._linalg.scalars import differentiated_as, root, root_unless
 from jaxgm._tangent import Tangent
 
 
-def _value_only(thorough: Array, *pair: Array) -> tuple[Array, Array]:
-    found, put_off = shortest_lift(Pair(*pair), thorough, polish=False)
+def _value_only(effort: Array, *pair: Array) -> tuple[Array, Array]:
+    found, put_off = shortest_lift(Pair(*pair), effort, polish=False)
     return found.value, put_off
 
 
@@ -52,9 +52,7 @@ def _geodesic_formula(t: Array, solved: Array, *lanes: Array) -> tuple[Array, Ar
     return travel(*map(partial(dense.select, t <= 0.5), from_p, from_q))
 
 
-_find = two_pass(
-    lambda thorough, *pair: shortest_lift(Pair(*pair), thorough, polish=True), PAIR_RANKS
-)
+_find = in_passes(lambda effort, *pair: shortest_lift(Pair(*pair), effort, polish=True), PAIR_RANKS)
 _gradient = batched(_gradient_formula, (2, *PAIR_RANKS))
 _log = batched(_log_formula, (2, *PAIR_RANKS))
 _velocity = batched(lambda solved, *pair: velocities(Pair(*pair), solved)[:2], (2, *PAIR_RANKS))
@@ -82,7 +80,7 @@ def _differentiable_value(*pair: Array) -> Array:
 
 
 # Unless a derivative is asked for, the minimiser is neither polished nor stored.
-_squared_distance = differentiated_as(_differentiable_value, two_pass(_value_only, PAIR_RANKS))
+_squared_distance = differentiated_as(_differentiable_value, in_passes(_value_only, PAIR_RANKS))
 
 
 @partial(jax.jit, static_argnames="squared")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ from jaxgm._linalg.dense import SMALL
 from jaxgm._linalg.scalars import differentiated_as
 
 Kernel = Callable[..., Any]
+
+# A kernel's effort in its first pass, and in its third and last.
+HURRIED, THOROUGH = 0, 2
 
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
 # cache; an accelerator chunk only bounds memory.
@@ -70,6 +73,10 @@ def _at_once(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
     return jax.tree.map(from_lanes, kernel(*lanes))
 
 
+def _rows(a: Array, index: Array) -> Array:
+    return a.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
     """Items `index` of `a` broadcast to `batch`, as lanes, without forming the broadcast."""
     row, stride = jnp.zeros_like(index), 1
@@ -78,10 +85,7 @@ def _gather(a: Array, batch: tuple[int, ...], index: Array) -> Array:
         if a.shape[axis] > 1:
             row, stride = row + stride * lax.rem(index, size), stride * batch[axis]
         index = lax.div(index, size)
-    rows = a.reshape(-1, *a.shape[len(batch) :])
-    return jnp.moveaxis(
-        rows.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False), 0, -1
-    )
+    return jnp.moveaxis(_rows(a.reshape(-1, *a.shape[len(batch) :]), row), 0, -1)
 
 
 def _packed(index: Array, chosen: Array) -> tuple[Array, Array]:
@@ -101,7 +105,7 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
         raise ValueError(f"A batch of {total:,} is past the limit of {_MAX_BATCH:,}. Split it.")
     width = lane_count(max(math.prod(a.shape[len(batch) :]) for a in args))
     if total <= width:
-        return _at_once(lambda *lanes: kernel(jnp.bool_(True), *lanes)[0], ranks, *args)
+        return _at_once(lambda *lanes: kernel(jnp.int32(THOROUGH), *lanes)[0], ranks, *args)
     results = _visit(
         kernel, lambda index: [_gather(a, batch, index) for a in args], width, total, total
     )
@@ -109,35 +113,43 @@ def _in_chunks(kernel: Kernel, ranks: Sequence[int], *args: Array) -> Any:
 
 
 def on_rows(kernel: Kernel, args: Sequence[Array], rows: Sequence[Array], count: Array) -> Any:
-    """A `two_pass` kernel on the items args[a][rows[a][i]], for i below `count`.
+    """A `in_passes` kernel on the items args[a][rows[a][i]], for i below `count`.
 
     The time follows `count`, which may be traced, so one compilation serves any number of items.
     """
 
     def fetch(index: Array) -> list[Array]:
-        return [_gather(a, a.shape[:1], row[index]) for a, row in zip(args, rows, strict=True)]
+        return [
+            _gather(a, a.shape[:1], _rows(row, index)) for a, row in zip(args, rows, strict=True)
+        ]
 
     width = lane_count(max(math.prod(a.shape[1:]) for a in args))
     return _visit(jax.jit(kernel), fetch, min(width, len(rows[0])), count, len(rows[0]))
 
 
+class _Queue(NamedTuple):
+    """A pass reads its items from the front, and writes those for the next over the ones read."""
+
+    items: Array
+    length: Array
+    cursor: Array
+    kept: Array
+    effort: Array
+
+
 def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> Any:
-    """Run `kernel` over `total` items in order, then again over those that it put off.
+    """Run `kernel` over `total` items in order, and again with more effort over those it puts off.
 
-    Both passes are one loop, so the kernel is compiled once. The results have `most` rows.
+    All the passes are one loop, so the kernel is compiled once. The results have `most` rows.
     """
-    lane = jnp.arange(width, dtype=jnp.int32)
-    first_pass = -(-total // width) * width
-    outputs, deferred = jax.eval_shape(lambda: kernel(jnp.bool_(True), *fetch(lane)))
+    lane, zero = jnp.arange(width, dtype=jnp.int32), jnp.int32(0)
+    outputs, deferred = jax.eval_shape(lambda: kernel(zero, *fetch(lane)))
 
-    def visit(state: Any) -> Any:
-        cursor, queued, queue, results = state
-        thorough = cursor >= first_pass
-        index = jnp.minimum(cursor + lane, total - 1)
-        if deferred is not None:
-            waiting = queue[jnp.clip(cursor - first_pass + lane, 0, jnp.maximum(queued - 1, 0))]
-            index = jnp.where(thorough, waiting, index)
-        values, put_off = kernel(thorough, *fetch(index))
+    def visit(state: tuple[_Queue, Any]) -> tuple[_Queue, Any]:
+        (items, count, cursor, kept, effort), results = state
+        place = jnp.minimum(cursor + lane, count - 1)
+        index = place if deferred is None else _rows(items, place)
+        values, put_off = kernel(effort, *fetch(index))
         results = jax.tree.map(
             lambda result, value: result.at[index].set(
                 jnp.moveaxis(value, -1, 0), mode="promise_in_bounds", wrap_negative_indices=False
@@ -146,14 +158,17 @@ def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> 
             values,
         )
         if deferred is not None:
-            packed, count = _packed(index, put_off & ~thorough)
-            queue, queued = lax.dynamic_update_slice(queue, packed, (queued,)), queued + count
-        return cursor + width, queued, queue, results
+            again = put_off & (cursor + lane < count) & (effort < THOROUGH)
+            packed, more = _packed(index, again)
+            items, kept = lax.dynamic_update_slice(items, packed, (kept,)), kept + more
+        onward, anew = (count, cursor + width, kept, effort), (kept, zero, zero, effort + 1)
+        counters: Any = map(partial(jnp.where, cursor + width < count), onward, anew)
+        return _Queue(items, *counters), results
 
     results = jax.tree.map(lambda o: jnp.zeros((most, *o.shape[:-1]), o.dtype), outputs)
-    queue = jnp.zeros(0 if deferred is None else most + 2 * width, jnp.int32)
-    start = jnp.int32(0), jnp.int32(0), queue, results
-    return lax.while_loop(lambda state: state[0] < first_pass + state[1], visit, start)[-1]
+    items = jnp.arange(0 if deferred is None else most + width, dtype=jnp.int32)
+    queue = _Queue(items, jnp.int32(total), zero, zero, jnp.int32(HURRIED))
+    return lax.while_loop(lambda state: state[0].length > 0, visit, (queue, results))[1]
 
 
 def _per_device(function: Kernel, ranks: Sequence[int]) -> Kernel:
@@ -201,12 +216,12 @@ def by_shape(function: Kernel, ranks: Sequence[int]) -> Kernel:
     return _per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
 
 
-def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
+def in_passes(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
     """Batch an iterative kernel so that a slow item does not hold up its chunk.
 
-    ``kernel(thorough, *lanes)`` returns ``(outputs, put_off)``. Unless `thorough` is true it may
+    ``kernel(effort, *lanes)`` returns ``(outputs, put_off)``. Until `effort` is `THOROUGH` it may
     give up on the lanes that it marks in `put_off` (None if it never does); those are packed
-    together and run again, thoroughly. `ranks` gives each argument's number of non-batch axes.
+    together and run again, with one more. `ranks` gives each argument's number of non-batch axes.
 
     `vmap` adds a batch axis to the same chunked loop. The result has no derivative.
     """
@@ -215,7 +230,7 @@ def two_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
 
 
 def _one_pass(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
-    return two_pass(lambda _, *lanes: (kernel(*lanes), None), ranks)
+    return in_passes(lambda _, *lanes: (kernel(*lanes), None), ranks)
 
 
 def batched(kernel: Kernel, ranks: Sequence[int]) -> Kernel:
@@ -239,18 +254,18 @@ def batched_scalar(kernel: Kernel, ranks: Sequence[int], shortcut: Kernel | None
     `shortcut` is a cheaper way to the value alone. The items that it makes NaN go to `kernel`.
     """
 
-    def by_shortcut(thorough: Array, *lanes: Array) -> tuple[Array, Array]:
+    def by_shortcut(effort: Array, *lanes: Array) -> tuple[Array, Array]:
         assert shortcut is not None
         value = shortcut(*lanes)
-        left = jnp.isnan(value)
-        redone = lax.cond(thorough & left.any(), kernel, lambda *_: value, *lanes)
-        return jnp.where(left, redone, value), left
+        left, hurried = jnp.isnan(value), effort == HURRIED
+        redone = lax.cond(~hurried & left.any(), kernel, lambda *_: value, *lanes)
+        return jnp.where(left, redone, value), left & hurried
 
     def with_gradient(*lanes: Array) -> Any:
         value, pull_back = jax.vjp(kernel, *lanes)
         return value, pull_back(jnp.ones_like(value))
 
-    run = jax.custom_jvp(two_pass(by_shortcut, ranks) if shortcut else _one_pass(kernel, ranks))
+    run = jax.custom_jvp(in_passes(by_shortcut, ranks) if shortcut else _one_pass(kernel, ranks))
     value_and_gradient = batched(with_gradient, ranks)
 
     @run.defjvp

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxgm._distances.divergences import wasserstein
 from jaxgm._gaussian import Gaussian
-from jaxgm._linalg.batching import batched, two_pass
+from jaxgm._linalg.batching import batched, in_passes
 from jaxgm._linalg.scalars import nan_unless, root_unless, standing_for
 from jaxgm._linalg.simplex import Tree, optimal_tree, tree_flows
 from jaxgm._mixture import Mixture
@@ -20,7 +20,7 @@ Ground = Callable[[Gaussian, Gaussian], Array]
 
 MAX_CELLS = 2**22  # Pairs of components. A pivot looks at them all.
 
-_optimal_tree = two_pass(lambda _, *lanes: (optimal_tree(*lanes), None), (2, 1, 1))
+_optimal_tree = in_passes(lambda _, *lanes: (optimal_tree(*lanes), None), (2, 1, 1))
 _tree_flows = batched(tree_flows, (1, 1, 1, 1, 1))
 
 

@@ -2,22 +2,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgm._linalg.batching import lane_count, two_pass
+from jaxgm._linalg.batching import THOROUGH, in_passes, lane_count
 from tests.helpers import close
 
 
 def test_items_that_are_put_off_are_finished_in_place():
-    def kernel(thorough, x, y):
-        slow = x[0] > y
-        return jnp.where(slow[None] & ~thorough, jnp.nan, x * y[None]), slow
+    def kernel(effort, x, y):
+        slow = x[0] > y + effort
+        return jnp.where(slow[None] & (effort < THOROUGH), jnp.nan, x * y[None]), slow
 
     rng = np.random.default_rng(0)
     for threshold in -9, 0, 2.5, 9:
         x, y = rng.standard_normal((3, 1, 701, 2)), threshold + rng.random((5, 1))
-        close(two_pass(kernel, (1, 0))(x, y), x * y[..., None])
+        close(in_passes(kernel, (1, 0))(x, y), x * y[..., None])
 
 
 def test_vmap_reaches_the_chunked_kernel():
-    run = two_pass(lambda _, x, y: (jnp.full_like(x, x.shape[-1]) + 0 * y, None), (0, 0))
+    run = in_passes(lambda _, x, y: (jnp.full_like(x, x.shape[-1]) + 0 * y, None), (0, 0))
     widths = jax.vmap(jax.vmap(run, (None, 0)), (0, None))(np.zeros(90), np.zeros(70))
     close(widths, np.full((90, 70), lane_count(1)))
