@@ -12,12 +12,13 @@ from jax import Array, lax
 from jaxgm._distances.lift import length_bend
 from jaxgm._linalg import dense
 from jaxgm._linalg.conjugate_gradient import Iterate, Operator, conjugate_gradient
-from jaxgm._linalg.decompose import SVD, lapack_svd
-from jaxgm._linalg.scalars import epsilon, stored
+from jaxgm._linalg.decompose import SVD, svd
+from jaxgm._linalg.scalars import epsilon, in_memory, stored
 from jaxgm._linalg.spectral import divided_differences
 
 # Up to this k there are so few unknowns that conjugate gradients finishes in any basis.
 _FEW_UNKNOWNS = 5
+_ROUGHLY = 1e-3  # How orthogonal the singular vectors behind a preconditioner need be.
 
 
 class Model(NamedTuple):
@@ -72,7 +73,7 @@ def _plain_diagonal(model: Model) -> Array:
     )
 
 
-def _separated_diagonal(model: Model) -> tuple[Array, Array]:
+def _separated_diagonal(model: Model, wanted: Array) -> tuple[Array, Array]:
     """A basis P in which the Hessian is nearly diagonal, and its diagonal in X for W = P X Pᵀ.
 
     An axis that shrinks by b and one that grows by b have the same κ, so U mixes them, although
@@ -80,7 +81,7 @@ def _separated_diagonal(model: Model) -> tuple[Array, Array]:
     direct_ij is 1 / κᵢκⱼ. The cost is O(k⁴), as much as k iterations.
     """
     root = jnp.sqrt(model.kappa)
-    p = root[:, None] * lapack_svd(root[:, None] * model.frame / root[None]).u
+    p = root[:, None] * svd(root[:, None] * model.frame / root[None], None, wanted, _ROUGHLY).u
     z = dense.matmul(dense.transpose(model.frame), p)
 
     def form(weights: Array, a: Array, b: Array) -> Array:
@@ -88,8 +89,9 @@ def _separated_diagonal(model: Model) -> tuple[Array, Array]:
 
     def row(columns: tuple[Array, Array]) -> tuple[Array, Array]:
         p_i, z_i = (column[:, None] for column in columns)
-        overlap = dense.sum_of_products(p_i * p, dense.matmul(model.direct, z_i * z))
-        return overlap, dense.sum_of_products(p_i * z, dense.matmul(model.crossed, p_i * z))
+        overlap = dense.sum_of_products(p_i * p, in_memory(dense.matmul(model.direct, z_i * z)))
+        crossed = in_memory(dense.matmul(model.crossed, p_i * z))
+        return overlap, dense.sum_of_products(p_i * z, crossed)
 
     overlap, own = lax.map(row, (dense.transpose(p), dense.transpose(z)))
     gross = dense.symmetric_part(form(model.direct, p * p, z * z))
@@ -101,10 +103,14 @@ def _preconditioner(model: Model, graded: Array) -> Operator:
     plain = 1 / _plain_diagonal(model)
     if len(plain) <= _FEW_UNKNOWNS:
         return lambda r: r * plain
-    basis, diagonal = lax.cond(graded.any(), _separated_diagonal, lambda _: (plain, plain), model)
+    basis, diagonal = lax.cond(
+        graded.any(), _separated_diagonal, lambda *_: (plain, plain), model, graded
+    )
 
     def separated(r: Array) -> Array:
         x = dense.skew_part(dense.congruence(dense.transpose(basis), r)) * diagonal
-        return jnp.where(graded[None, None], dense.skew_part(dense.congruence(basis, x)), r * plain)
+        return jnp.where(
+            graded[None, None], dense.skew_part(dense.congruence(basis, stored(x))), r * plain
+        )
 
     return lambda r: lax.cond(graded.any(), separated, lambda r: r * plain, r)

@@ -21,7 +21,7 @@ HURRIED, THOROUGH = 0, 2
 # Matrix entries in one operand of a chunk. A CPU chunk keeps a kernel's working set in the L2
 # cache; an accelerator chunk only bounds memory.
 _CPU_CHUNK_ENTRIES = 2**11
-_CPU_MIN_LANES, _CPU_MAX_LANES = 48, 512  # With fewer, LLVM unrolls a loop and not vectorises it.
+_CPU_MIN_LANES, _CPU_MAX_LANES = 32, 512  # With fewer, LLVM unrolls a loop and not vectorises it.
 _CPU_LIBRARY_LANES = 4  # Where the time goes to LAPACK, lanes only wait for each other.
 _ACCELERATOR_CHUNK_ENTRIES = 2**22
 _MAX_BATCH = 2**30  # Chunks are addressed with int32.
@@ -33,8 +33,8 @@ def lane_count(entries: int) -> int:
         return max(1, _ACCELERATOR_CHUNK_ENTRIES // entries)
     if entries > SMALL**2:
         return _CPU_LIBRARY_LANES
-    fitting = 1 << (_CPU_CHUNK_ENTRIES // entries).bit_length() - 1
-    return min(_CPU_MAX_LANES, max(_CPU_MIN_LANES, fitting))
+    lanes = 1 << (_CPU_CHUNK_ENTRIES // entries).bit_length() - 1
+    return min(_CPU_MAX_LANES, max(_CPU_MIN_LANES, lanes))
 
 
 def even_split(total: int, most: int) -> tuple[int, int]:

@@ -123,9 +123,8 @@ def _lapack(routine: Callable[[Array], Any], a: Array) -> Any:
     return per_matrix(jax.vmap(jax.custom_batching.sequential_vmap(lambda m: routine(m))), a)
 
 
-def lapack_svd(a: Array) -> SVD:
-    """For large matrices, and for rare branches, where Jacobi would not repay its compile time."""
-    a, finite = _finite_or_identity(lax.stop_gradient(a))
+def _lapack_svd(a: Array) -> SVD:
+    a, finite = _finite_or_identity(a)
     u, s, vt = _lapack(jnp.linalg.svd, a)
     return SVD(u, nan_unless(finite[None], s), transpose(vt))
 
@@ -140,7 +139,7 @@ def svd(
     """
     a, order = lax.stop_gradient(a), len(a)
     if order > SMALL:
-        return lapack_svd(a)
+        return _lapack_svd(a)
     if guess is None:
         columns = jnp.concatenate([transpose(a), jnp.broadcast_to(identity(a), a.shape)])
     else:
