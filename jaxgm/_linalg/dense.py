@@ -14,6 +14,7 @@ from jaxgm._linalg.scalars import in_memory, log, stored
 
 # Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
 SMALL = 16
+_ELIMINATED = 12  # A solve or a factor has kernels for each row, and more compile too slowly.
 _SHORT = 5  # Sums of more terms are one reduction, which is as fast and compiles sooner.
 
 
@@ -23,16 +24,16 @@ def per_matrix(routine: Callable[..., Any], *matrices: Array) -> Any:
     return jax.tree.map(lambda o: jnp.moveaxis(o, 0, -1), out)
 
 
-def unrolls(*arrays: Array) -> bool:
+def unrolls(*arrays: Array, most: int = SMALL) -> bool:
     """Whether to write out the steps along the first axis, each as a loop over the lanes.
 
     Otherwise one library operation does them all. For a single lane it compiles much sooner.
     """
-    return len(arrays[0]) <= SMALL and any(a.shape[-1] > 1 for a in arrays)
+    return len(arrays[0]) <= most and any(a.shape[-1] > 1 for a in arrays)
 
 
 def _writes_out(*arrays: Array) -> bool:
-    return len(arrays[0]) <= _SHORT and unrolls(*arrays)
+    return unrolls(*arrays, most=_SHORT)
 
 
 @jax.custom_jvp
@@ -148,7 +149,7 @@ def solve_lower(factor: Array, rhs: Array) -> Array:
     """factor⁻¹ rhs, for a vector or a matrix. Only the lower triangle of `factor` is read."""
     if rhs.ndim == 2:
         return solve_lower(factor, rhs[:, None])[:, 0]
-    if not unrolls(factor, rhs):
+    if not unrolls(factor, rhs, most=_ELIMINATED):
         rhs = jnp.broadcast_to(rhs, (*rhs.shape[:2], factor.shape[-1]))
         solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
         return per_matrix(solve, factor, rhs)
@@ -175,7 +176,7 @@ def _from_columns(columns: list[Array]) -> Array:
 
 def cholesky(a: Array) -> Array:
     """The lower-triangular L with L Lᵀ = a. It holds NaN if `a` is not positive definite."""
-    if not unrolls(a):
+    if not unrolls(a, most=_ELIMINATED):
         return per_matrix(jnp.linalg.cholesky, a)
     columns = []
     for _ in range(len(a)):
@@ -192,7 +193,7 @@ def gram_factor(a: Array) -> Array:
 
     Forming a aᵀ would square the condition number.
     """
-    if not unrolls(a):
+    if not unrolls(a, most=_ELIMINATED):
         factor = transpose(per_matrix(lambda m: jnp.linalg.qr(m)[1], transpose(a)))
         return factor * jnp.sign(diagonal(factor))[None]
     columns = []
