@@ -16,7 +16,7 @@ from jaxgm._collections.metrics import Metric, crossing
 from jaxgm._collections.pairwise import window
 from jaxgm._collections.shortlist import Shortlist, search
 from jaxgm._collections.tiles import pairs_per_tile, rows_of
-from jaxgm._linalg.batching import even_split
+from jaxgm._linalg.chunks import even_split
 from jaxgm._linalg.scalars import standing_for
 from jaxgm._mesh import by_rows, mesh_of, to_host
 from jaxgm._progress import progress_bar

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from jaxgm._collections import metrics
 from jaxgm._collections.metrics import Metric, crossing
 from jaxgm._collections.tiles import Tiles, pairs_per_tile, tiles_of
-from jaxgm._linalg.batching import even_split
+from jaxgm._linalg.chunks import even_split
 from jaxgm._mesh import by_rows, mesh_of, to_host
 from jaxgm._progress import progress_bar
 from jaxgm._validation import is_staging, is_traced

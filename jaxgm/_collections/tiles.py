@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxgm._collections.metrics import Metric, crossing, function_of, is_ours, is_squared
 from jaxgm._geodesics.shortest import fisher_rao, listed_squares
-from jaxgm._linalg.batching import even_split, lane_count
+from jaxgm._linalg.chunks import even_split, lane_count
 from jaxgm._mixture import Mixture
 from jaxgm._threads import in_order, one_blas_thread, worker_count
 

@@ -18,7 +18,8 @@ from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import nan_unless, pinned, root, root_unless, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import MAX_LOSS, nan_unless, pinned, root, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._linalg.traces import LEAST, spectral_sum
 
@@ -41,7 +42,9 @@ def _squared_chord_by_traces(pair: Pair) -> Array:
     """The same, sooner, or NaN if that would lose digits. No κ is under 1."""
     scaled = stored(lift(*pair.whitened()) * LEAST**0.5)
     total, _ = spectral_sum(_scaled_length_term, scaled)
-    return nan_unless((total > len(scaled) / 4) & (dense.squared_norm(scaled) < len(scaled)), total)
+    k, trace = len(scaled), dense.squared_norm(scaled)
+    # The rule errs by a few roundings for each κ, and forming κ² by one of their sum.
+    return nan_unless((total > k / 4) & (trace < k) & (trace / LEAST < MAX_LOSS * total), total)
 
 
 def _squared_calvo_oller(spectrum: Spectrum, pair: Pair) -> Array:

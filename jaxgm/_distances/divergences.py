@@ -11,7 +11,8 @@ from jaxgm._distances.pair import Pair, pair_function
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.scalars import epsilon, log, nan_unless, root_unless, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import MAX_LOSS, epsilon, log, nan_unless, root_unless
 from jaxgm._linalg.spectral import singular_map, singular_sum
 from jaxgm._linalg.traces import relative_sum
 
@@ -54,7 +55,8 @@ def _bhattacharyya_by_determinants(pair: Pair) -> Array:
     ratios = dense.diagonal(factor) ** 2 / (2 * abs(dense.diagonal(chol)))
     spread = dense.add_up(stored(log(ratios))) / 2
     total = dense.squared_norm(dense.solve_lower(factor, mean)) / 4 + spread
-    return nan_unless((total > len(mean) / 256) & dense.every(dense.diagonal(both) < 256), total)
+    conditioned = dense.every(dense.diagonal(both) < MAX_LOSS)
+    return nan_unless(conditioned & (total > len(mean) / MAX_LOSS), total)
 
 
 def _unit_cross(pair: Pair) -> tuple[Array, Array]:

@@ -17,7 +17,8 @@ from jax import Array
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import SVD
-from jaxgm._linalg.scalars import epsilon, log, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import epsilon, log
 from jaxgm._linalg.spectral import singular_map
 
 # Below this κ² - 1, arccosh κ / √(κ² - 1) is summed as a series, which keeps its derivatives right.

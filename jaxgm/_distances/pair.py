@@ -10,7 +10,8 @@ from jaxgm import _validation as check
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched_scalar
-from jaxgm._linalg.scalars import pinned, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import pinned
 from jaxgm._tangent import Tangent
 from jaxgm._tree import VectorAndMatrix
 

@@ -13,7 +13,8 @@ from jaxgm._distances.lift import length_bend
 from jaxgm._linalg import dense
 from jaxgm._linalg.conjugate_gradient import Iterate, Operator, conjugate_gradient
 from jaxgm._linalg.decompose import SVD, svd
-from jaxgm._linalg.scalars import epsilon, in_memory, stored
+from jaxgm._linalg.fusion import in_memory, stored
+from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import divided_differences
 
 # Up to this k there are so few unknowns that conjugate gradients finishes in any basis.
@@ -74,7 +75,7 @@ def _plain_diagonal(model: Model) -> Array:
 
 
 def _separated_diagonal(model: Model, wanted: Array) -> tuple[Array, Array]:
-    """A basis P in which the Hessian is nearly diagonal, and its diagonal in X for W = P X Pᵀ.
+    """A basis P that nearly diagonalises the Hessian, and 1 / its diagonal in X for W = P X Pᵀ.
 
     An axis that shrinks by b and one that grows by b have the same κ, so U mixes them, although
     their curvatures differ by b⁴. P separates them: it diagonalises the Hessian exactly if
@@ -103,14 +104,12 @@ def _preconditioner(model: Model, graded: Array) -> Operator:
     plain = 1 / _plain_diagonal(model)
     if len(plain) <= _FEW_UNKNOWNS:
         return lambda r: r * plain
-    basis, diagonal = lax.cond(
+    basis, scaling = lax.cond(
         graded.any(), _separated_diagonal, lambda *_: (plain, plain), model, graded
     )
 
     def separated(r: Array) -> Array:
-        x = dense.skew_part(dense.congruence(dense.transpose(basis), r)) * diagonal
-        return jnp.where(
-            graded[None, None], dense.skew_part(dense.congruence(basis, stored(x))), r * plain
-        )
+        x = dense.skew_part(dense.congruence(dense.transpose(basis), r)) * scaling
+        return dense.select(graded, dense.skew_part(dense.congruence(basis, stored(x))), r * plain)
 
     return lambda r: lax.cond(graded.any(), separated, lambda r: r * plain, r)

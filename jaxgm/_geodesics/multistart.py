@@ -20,7 +20,7 @@ from jaxgm._geodesics.starts import (
     timed_lift,
 )
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import HURRIED, THOROUGH
+from jaxgm._linalg.chunks import HURRIED, THOROUGH
 from jaxgm._linalg.decompose import singular_value_error
 from jaxgm._linalg.scalars import epsilon, log
 from jaxgm._linalg.spectral import is_accurate
@@ -76,7 +76,7 @@ def _best_descent(
     """The shortest descent, the steps taken in all, and the lanes that may have several minima.
 
     An ordinary pair gets one descent, from the smooth guess, which a hurried pass may cut short.
-    The others take a hundred times as long, so they are left for chunks of their own in the last
+    The others take tens of times as long, so they are left for chunks of their own in the last
     pass. It descends from their shortest guesses in turn, and each lane goes on to its next guess
     as soon as it is ready, since their descents differ tenfold in length.
     """

@@ -14,7 +14,7 @@ from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.chart import Chart, aim, landing, pack, tracking, unpack
 from jaxgm._geodesics.eriksen import colour_velocity, metric, whiten_velocity
 from jaxgm._geodesics.solution import Solution, Status
-from jaxgm._linalg.batching import item_by_item
+from jaxgm._linalg.chunks import item_by_item
 from jaxgm._linalg.scalars import epsilon, nan_unless, root
 from jaxgm._tangent import Tangent
 

@@ -16,7 +16,8 @@ from jaxgm._geodesics.implicit import velocities
 from jaxgm._geodesics.multistart import shortest_lift
 from jaxgm._geodesics.solution import Solution
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, contract, in_passes, on_rows
+from jaxgm._linalg.batching import batched, contract, in_passes
+from jaxgm._linalg.chunks import on_rows
 from jaxgm._linalg.scalars import differentiated_as, root, root_unless
 from jaxgm._tangent import Tangent
 

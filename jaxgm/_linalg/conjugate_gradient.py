@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._linalg.dense import dot
+from jaxgm._linalg.fusion import stored
 
 Operator = Callable[[Array], Array]
 
@@ -50,14 +51,14 @@ def conjugate_gradient(
         room = jnp.maximum(radius * radius - old.reach, 0)
         to_boundary = (jnp.sqrt(old.along**2 + old.stride * room) - old.along) / old.stride
         leaves = old.active & (curvature * to_boundary <= old.size)
-        length = jnp.where(old.active, jnp.where(leaves, to_boundary, old.size), 0) / jnp.where(
-            old.active & ~leaves, curvature, 1
+        length = stored(
+            jnp.where(old.active, jnp.where(leaves, to_boundary, old.size / curvature), 0)
         )
         residual = old.residual - length[None, None] * image
         scaled = precondition(residual)
         size = dot(residual, scaled)
         active = old.active & ~leaves & (size > goal)
-        keep = jnp.where(active, size, 0) / jnp.where(active, old.size, 1)
+        keep = stored(jnp.where(active, size / old.size, 0))
         return old._replace(
             x=old.x + length[None, None] * old.direction,
             residual=residual,

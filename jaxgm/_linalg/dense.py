@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg.scalars import in_memory, log, stored
+from jaxgm._linalg.fusion import in_memory, stored
+from jaxgm._linalg.scalars import log
 
 # Up to this order, unrolled arithmetic across the lanes is faster than BLAS and LAPACK.
 SMALL = 16
-_ELIMINATED = 12  # A solve or a factor has kernels for each row, and more compile too slowly.
+_ELIMINATED = 12  # A solve or a factor has kernels for each row. More take too long to compile.
 _SHORT = 5  # Sums of more terms are one reduction, which is as fast and compiles sooner.
 
 
@@ -38,7 +39,7 @@ def _writes_out(*arrays: Array) -> bool:
 
 @jax.custom_jvp
 def _reduction(a: Array) -> Array:
-    # From JAX 0.11 a plain sum goes to a library call, and its operand is written out in full.
+    # JAX 0.12 hands a plain sum to a library, which is slower on lanes. This it cannot match.
     return lax.reduce(a, np.zeros((), a.dtype), lambda total, term: total + stored(term), (0,))
 
 

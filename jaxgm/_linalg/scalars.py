@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+MAX_LOSS = 256  # The most that a shortcut may magnify a rounding error by.
+
 
 def epsilon(x: Array | np.ndarray) -> float:
     """The spacing of floats at 1 in the dtype of `x`."""
@@ -111,34 +113,3 @@ def log_weighted_sum(weights: Array, logs: Array) -> Array:
     """log Σ weights exp(logs) over the last axis."""
     terms, top = weighted_terms(weights, logs)
     return top[..., 0] + jnp.log(terms.sum(-1))
-
-
-def _hidden_one(x: Array) -> Array:
-    """1, as LLVM can see and XLA cannot. It follows `x`, or XLA would move it out of a loop."""
-    return ((x > 0).astype(jnp.int32) | 1).astype(x.dtype)
-
-
-@jax.custom_jvp
-def stored(x: Array) -> Array:
-    """`x`, computed once.
-
-    XLA's CPU compiler copies a cheap expression into every loop that reads it, so a chain of matrix
-    products is recomputed for each entry, ten times slower. It never copies a division, and LLVM
-    then removes this one. (`optimization_barrier` does not stop fusion in JAX 0.9.)
-    """
-    return x / _hidden_one(x)
-
-
-@stored.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value = stored(*primals)
-    return value, tangents[0] / _hidden_one(value)
-
-
-def in_memory(x: Array) -> Array:
-    """`x`, from a loop of its own, where a single reader would otherwise take in even `stored(x)`.
-
-    That is slow if the reader visits each entry twice, or sums what is already a sum. XLA keeps a
-    division out of a loop that broadcasts it, and does not see that only one copy is read.
-    """
-    return stored(jnp.broadcast_to(stored(x), (2, *x.shape)))[0]

@@ -17,7 +17,8 @@ from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import singular_values
-from jaxgm._linalg.scalars import nan_unless, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import nan_unless
 
 # Below these orders Jacobi is as quick, and above them P(s) can leave the range of floats.
 _ORDERS = range(3, 65)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxgm import _rounding
 from jaxgm import _validation as check
-from jaxgm._linalg.batching import even_split
+from jaxgm._linalg.chunks import even_split
 from jaxgm._threads import in_order, worker_count
 from jaxgm.fit._start import GAUGE_ROWS, gauge
 from jaxgm.fit._state import State, on_host

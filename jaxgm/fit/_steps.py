@@ -18,7 +18,8 @@ from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched
-from jaxgm._linalg.scalars import epsilon, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import epsilon
 from jaxgm.fit._state import State
 
 # Numbers in a chunk's largest table. On a CPU it stays in the cache.

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxgm._distances import divergences
 from jaxgm._distances.pair import PAIR_RANKS, Pair, leaves
-from jaxgm._linalg.batching import batched, even_split
+from jaxgm._linalg.batching import batched
+from jaxgm._linalg.chunks import even_split
 from jaxgm._linalg.scalars import log_weighted_sum
 from jaxgm._mixture import Mixture
 from jaxgm.mixtures._arguments import crossed, in_one_space, zero_if_same

@@ -11,7 +11,8 @@ from jaxgm._distances.moments import refined
 from jaxgm._distances.pair import PAIR_RANKS, Pair
 from jaxgm._gaussian import Gaussian
 from jaxgm._linalg import dense
-from jaxgm._linalg.batching import batched, item_by_item
+from jaxgm._linalg.batching import batched
+from jaxgm._linalg.chunks import item_by_item
 from jaxgm._linalg.scalars import nan_unless
 from jaxgm._mixture import Mixture
 from jaxgm.mixtures._arguments import in_one_space

@@ -2,7 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgm._linalg.batching import THOROUGH, in_passes, lane_count
+from jaxgm._linalg.batching import in_passes
+from jaxgm._linalg.chunks import THOROUGH, lane_count
 from tests.helpers import close
 
 

@@ -1,7 +1,8 @@
 import jax
 import numpy as np
 
-from jaxgm._linalg.scalars import log, stored
+from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.scalars import log
 from tests.helpers import close
 
 
