@@ -26,9 +26,10 @@ _SERIES_RADIUS = 1 / 64
 
 
 def lift(mean: Array, chol: Array, twist: Array | float = 0.0) -> Array:
-    """K, on lanes."""
-    shear = dense.identity(chol) + dense.outer(mean, mean) / 2 - twist
-    return (dense.transpose(dense.solve_lower(chol, dense.transpose(shear))) + chol) / 2
+    """K, on lanes. μμᵀ is kept apart: added to I first, it would round I away for a far pair."""
+    shear = jnp.broadcast_to(dense.identity(chol) - twist, chol.shape)
+    solved = dense.solve_lower(chol, jnp.concatenate([dense.transpose(shear), mean[:, None]], 1))
+    return (dense.transpose(solved[:, :-1]) + dense.outer(mean, solved[:, -1]) / 2 + chol) / 2
 
 
 def length_slope(kappa: Array) -> Array:

@@ -40,6 +40,13 @@ def test_a_shortcut_agrees_with_its_formula_on_both_sides_of_its_limits(f, k):
     close(value(p), by_formula(p), 1e-12)
 
 
+def test_chord_of_far_pairs_in_float32():
+    mean, chol = np.array([3e3, 4e3], "f"), np.array([[6e2, 0], [8e2, 1]], "f")
+    exact = reference.closed_forms(np.zeros(2), np.eye(2), mean, chol @ chol.T)
+    p, q = centred(np.eye(2, dtype="f")), gm.Gaussian.from_cholesky(mean, chol)
+    close(gm.chord(p, q), exact["chord"], 1e-5)
+
+
 def test_wasserstein():
     close(gm.wasserstein(centred(S), centred((1 + 1e-9) ** 2 * S)), 2e-9, 1e-6)
     close(gm.wasserstein(centred(S), centred(np.diag([1.0, 4]))), 0.878192, 1e-6)
