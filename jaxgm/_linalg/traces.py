@@ -48,20 +48,21 @@ def _tridiagonal(a: Array) -> tuple[Array, Array]:
         _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
         return diagonal, off * off
 
-    def reflect(a: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        """The block that is left moves up and to the left, and zeros fill in behind it."""
-        rest = jnp.pad(a[1:], ((0, 1), (0, 0), (0, 0)))
-        x, rest = rest[:, 0], jnp.pad(rest[:, 1:], ((0, 0), (0, 1), (0, 0)))
+    places = jnp.arange(len(a))[:, None]
+
+    def reflect(a: Array, i: Array) -> tuple[Array, Array]:
+        """Clear row and column i, past the entry beside the diagonal."""
+        x, first = stored(jnp.where(places > i, a[i], 0)), a[i, i + 1]
         squared = dense.squared_norm(x)
         length = jnp.sqrt(squared)
-        v = stored(x.at[0].add(jnp.where(x[0] < 0, -length, length)))
-        scale = 1 / (squared + abs(x[0]) * length + jnp.finfo(a.dtype).tiny ** 0.5)
-        p = dense.sum_of_products(rest, v[:, None])
+        v = stored(x + jnp.where(places == i + 1, jnp.where(first < 0, -length, length)[None], 0))
+        scale = 1 / (squared + abs(first) * length + jnp.finfo(a.dtype).tiny ** 0.5)
+        p = dense.sum_of_products(a, v[:, None])
         w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
-        return rest - dense.outer(v, w) - dense.outer(w, v), (a[0, 0], squared)
+        return a - dense.outer(v, w) - dense.outer(w, v), squared
 
-    a, (diagonal, off) = lax.scan(reflect, a, length=len(a) - 2)
-    return jnp.concatenate([diagonal, a[:1, 0], a[1:2, 1]]), jnp.concatenate([off, a[1:2, 0] ** 2])
+    a, off = lax.scan(reflect, a, places[:-2, 0])
+    return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
 
 
 def _coefficients(diagonal: Array, off: Array) -> Array:
