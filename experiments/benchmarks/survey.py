@@ -3,7 +3,7 @@
 python -m experiments.benchmarks.survey [--operations kl log] [--dims 3 16] [--pairs 1 100] ...
 
 By default it times each operation at each k, and then goes through the interfaces: all of them for
-`fisher_rao`, over k, size, dtype and distance, and at k = 3 for the other distances. Any option
+`fisher_rao`, over k, size, dtype and distance, and at k = 3 for three other distances. Any option
 picks cells of that second table instead, and --full takes them all, which needs hours.
 
 pyRiemann works on the covariances alone, so values are checked at equal means.
@@ -75,12 +75,12 @@ GRID = {
 CENTRE = {name: values[:1] for name, values in GRID.items()} | {"dims": [3]}
 # What the default run varies about the centre.
 SLICES = [
-    {"pairs": GRID["pairs"], "dims": [3, 16], "inputs": GRID["inputs"]},
+    {"pairs": GRID["pairs"]},
     {"dims": GRID["dims"], "inputs": GRID["inputs"]},
-    {"dims": [3, 16, 64], "dtypes": ["float32"]},
-    {"operations": list(DISTANCES)},
+    {"dims": [3, 16], "dtypes": ["float32"]},
+    {"operations": ["covariance_distance", "wasserstein", "kl"]},
 ]
-MAX_WORK = 3e7  # A batch is cut to this many pairs over k³.
+MAX_WORK = 27e6  # A batch is cut to this many pairs over k³.
 
 briefly = partial(timed, repeats=20, patience=0.3)
 
@@ -96,6 +96,9 @@ def inputs_for(k, n, dtype="float64", inputs="near"):
 def against_peer(name, arrays):
     """The Gaussians, our first call's seconds and memory, and our seconds and the peer's."""
     ours, theirs = OPERATIONS[name]
+    if name == "exp":  # The velocity is drawn in p's own frame, or some would be too long.
+        chol = np.linalg.cholesky(arrays[1])
+        arrays = *arrays[:2], (chol @ arrays[2][..., None])[..., 0], chol @ arrays[3] @ chol.mT
     p, q = gm.Gaussian(*arrays[:2]), gm.Gaussian(*arrays[2:])
     (result, first, seconds), grown = peak_growth(briefly, ours, p, q)
     expected, _, peer = briefly(theirs, arrays[1], arrays[3])
@@ -106,10 +109,10 @@ def against_peer(name, arrays):
     return (p, q), first, grown, seconds, peer
 
 
-def overview():
+def overview(names):
     """The time of the batched call for each pair, and the peer's as a multiple of that."""
     header("operation", *(f"k = {k}" for k in GRID["dims"]), "longest first call")
-    for name in OPERATIONS:
+    for name in names:
         cells, firsts = [], []
         for k in GRID["dims"]:
             n = max(16, int((2e4 if name == "barycenter" else 2e5) / k**2))
@@ -179,7 +182,7 @@ def main():
     cases = [case for part in slices for case in itertools.product(*(CENTRE | part).values())]
     start()
     if not chosen:
-        overview()
+        overview(OPERATIONS)
     columns = "operation", "k", "pairs", "dtype", "peer", "eager", "ratio", "`jit(vmap)`"
     header(*columns, "value and gradient", "`pairwise`", "first call", "its memory")
     for case in sorted(set(cases), key=lambda case: (GRID["operations"].index(case[0]), case)):
