@@ -222,7 +222,7 @@ CASES = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--dims", nargs="+", type=int, default=[3, 8, 32])
+    parser.add_argument("--dims", nargs="+", type=int, default=[3, 32])
     parser.add_argument("--operations", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
     start()
