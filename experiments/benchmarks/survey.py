@@ -76,7 +76,7 @@ CENTRE = {name: values[:1] for name, values in GRID.items()} | {"dims": [3]}
 # What the default run varies about the centre.
 SLICES = [
     {"pairs": GRID["pairs"]},
-    {"dims": GRID["dims"], "inputs": GRID["inputs"]},
+    {"dims": [2, 3, 5, 8, 16], "inputs": GRID["inputs"]},
     {"dims": [3, 16], "dtypes": ["float32"]},
     {"operations": ["covariance_distance", "wasserstein", "kl"]},
 ]
