@@ -23,7 +23,8 @@ Built = tuple[tuple[Array, Array], list[Array]]
 # others. A covariance that was summed from samples carries more rounding than one that was given.
 _MATRIX_PIVOT, _SAMPLE_PIVOT = 4, 32
 
-_cholesky = batched(lambda cov: dense.cholesky(dense.symmetric_part(cov)), (2,))
+# The symmetric part is taken as a difference, since the sum of two variances can overflow.
+_cholesky = batched(lambda cov: dense.cholesky(cov - dense.skew_part(cov)), (2,))
 _gram_factor = batched(dense.gram_factor, (2,))
 
 
@@ -58,18 +59,28 @@ def _from_chol(mean: Array, chol: Array) -> Built:
     return check.poisoned(mean, positive, faults), faults
 
 
-@partial(jax.jit, static_argnums=0)
-def _from_samples(automatic: bool, x: Array, weights: Array, shrinkage: Array) -> Built:
+@partial(jax.jit, static_argnums=(0, 1))
+def _from_samples(
+    automatic: bool, target: str | None, x: Array, weights: Array, share: Array, variances: Array
+) -> Built:
+    """Without the name of a `target`, it is `variances`."""
     faults = [
         check.not_finite(x, 2),
         check.bad_weights(weights),
-        ~((shrinkage >= 0) & (shrinkage <= 1)),
+        ~((share >= 0) & (share <= 1)),
+        check.not_finite(variances, 1) | (variances <= 0).any(-1),
     ]
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
-        mean, cov, shrinkage = _samples.estimate(x, weights, None if automatic else shrinkage)
-        too_few = ((weights > 0).sum(-1) <= x.shape[-1]) & (shrinkage == 0)
-    chol, singular = _factor(cov, _SAMPLE_PIVOT)
-    faults += [(cov == 0).all((-2, -1)), singular | too_few]
+        mean, plain, n = _samples.moments(x, weights)
+        cov, share = _samples.shrunk(plain, n, None if automatic else share, target or variances)
+        too_few = ((weights > 0).sum(-1) <= x.shape[-1]) & (share == 0)
+        chol, singular = _factor(cov, _SAMPLE_PIVOT)
+        faults += [
+            (cov == 0).all((-2, -1)),
+            check.not_finite(cov, 2),
+            (_diagonal(cov) == 0).any(-1),
+            singular | too_few,
+        ]
     return check.poisoned(mean, chol, faults), faults
 
 
@@ -130,52 +141,76 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
         *,
         weights: ArrayLike | None = None,
         shrinkage: ArrayLike | Literal["auto"] = 0.0,
+        shrink_to: ArrayLike | Literal["diagonal", "sphere"] = "diagonal",
     ) -> "Gaussian":
         """The maximum-likelihood Gaussian of the samples `x` [..., n, k]. It divides by n.
 
         Args:
             x: one sample a row.
             weights: [..., n], non-negative, in any units.
-            shrinkage: s in [0, 1]. The covariance S becomes (1 - s) S + s (tr S / k) I, which is
-                positive definite even for n ≤ k or a constant column. "auto" chooses s by oracle
-                approximating shrinkage.
+            shrinkage: s in [0, 1]. The covariance S becomes (1 - s) S + s T, which is positive
+                definite even for n ≤ k. "auto" chooses s by oracle approximating shrinkage.
+            shrink_to: the target T. "diagonal" is that of S, so no column's unit matters. "sphere"
+                is (tr S / k) I, for columns that share a unit. An array [..., k] gives T's
+                variances. A constant column needs one of the last two.
         """
         automatic = isinstance(shrinkage, str)
         if automatic and shrinkage != "auto":
             raise ValueError(f'`shrinkage` must be in [0, 1] or "auto", not {shrinkage!r}.')
+        target = shrink_to if isinstance(shrink_to, str) else None
+        if target not in (None, *_samples.TARGETS):
+            raise ValueError(
+                f'`shrink_to` must be "diagonal", "sphere" or variances, not {shrink_to!r}.'
+            )
         (samples,), dtype = check.as_arrays(x=x)
         if samples.ndim < 2 or 0 in samples.shape[-2:]:
             raise ValueError(f"`x` must have shape [..., n, k] with n, k ≥ 1, not {samples.shape}.")
         n, k = samples.shape[-2:]
-        (mass, share), _ = check.as_arrays(
+        (mass, share, variances), _ = check.as_arrays(
             weights=np.ones(n) if weights is None else weights,
             shrinkage=0.0 if automatic else shrinkage,
+            shrink_to=np.ones(k) if target else shrink_to,
         )
-        if mass.shape[-1:] != (n,):
-            raise ValueError(f"`weights` must have shape [..., {n}], not {mass.shape}.")
+        for name, array, size in ("weights", mass, n), ("shrink_to", variances, k):
+            if array.shape[-1:] != (size,):
+                raise ValueError(f"`{name}` must have shape [..., {size}], not {array.shape}.")
         check.broadcast_batches(
-            x=samples.shape[:-2], weights=mass.shape[:-1], shrinkage=share.shape
+            x=samples.shape[:-2],
+            weights=mass.shape[:-1],
+            shrinkage=share.shape,
+            shrink_to=variances.shape[:-1],
         )
         messages = [
             ("x", check.NOT_FINITE),
             ("weights", check.BAD_WEIGHTS),
             ("shrinkage", 'must be in [0, 1], or "auto".'),
+            ("shrink_to", "must hold variances that are finite and above 0."),
             ("x", "has no spread: its samples are all the same point."),
+            ("x", f"has a variance that overflows {dtype}. Measure it in larger units."),
+            (
+                "x",
+                "has a constant column, which has no scale of its own. Drop it, or pass "
+                '`shrinkage` with `shrink_to`: an array of variances, or "sphere".',
+            ),
             (
                 "x",
                 f"gives a singular covariance: it needs more than {k} samples, and no column that "
-                'is constant or a combination of others. Pass `shrinkage`, such as 0.01 or "auto".',
+                'is a combination of others. Pass `shrinkage`, such as 0.01 or "auto".',
             ),
         ]
         if samples.dtype.itemsize == 8:
-            _rounding.check_samples(samples, mass, None if automatic else share)
-        args = [check.cast(a, dtype) for a in (samples, mass, share)]
-        return cls._unchecked(*check.checked(partial(_from_samples, automatic), args, messages))
+            _rounding.check_samples(
+                samples, mass, None if automatic else share, target or variances
+            )
+        args = [check.cast(a, dtype) for a in (samples, mass, share, variances)]
+        build = partial(_from_samples, automatic, target)
+        return cls._unchecked(*check.checked(build, args, messages))
 
     @property
     def cov(self) -> Array:
         """The covariance, [..., k, k]."""
-        return jnp.matmul(self.chol, self.chol.mT, precision=lax.Precision.HIGHEST)
+        chol = self.chol.astype(self.dtype)
+        return jnp.matmul(chol, chol.mT, precision=lax.Precision.HIGHEST)
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""
@@ -195,4 +230,5 @@ class Gaussian(VectorAndMatrix, matrix="chol"):
         chosen = np.atleast_1d(np.arange(self.dim)[index])
         if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen)):
             raise ValueError(f"`axes` must name at least one variable and none twice, not {axes}.")
-        return Gaussian._unchecked(self.mean[..., chosen], _gram_factor(self.chol[..., chosen, :]))
+        mean, chol = check.in_one_dtype(self._leaves)
+        return Gaussian._unchecked(mean[..., chosen], _gram_factor(chol[..., chosen, :]))

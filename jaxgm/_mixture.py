@@ -95,7 +95,7 @@ class Mixture(Batch):
             )
         batch = check.broadcast_batches(weights=mass.shape[:-1], **batches)
         messages = [("weights", check.BAD_WEIGHTS)]
-        vars(self).update(
+        self._set(
             weights=check.checked(partial(_weigh, batch), [check.cast(mass, dtype)], messages),
             components=_assemble(batch, dtype, parts),
         )
@@ -103,7 +103,7 @@ class Mixture(Batch):
     @classmethod
     def _unchecked(cls, weights: Any, components: Any) -> "Mixture":
         self = object.__new__(cls)
-        vars(self).update(weights=weights, components=components)
+        self._set(weights=weights, components=components)
         return self
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
@@ -128,7 +128,7 @@ class Mixture(Batch):
     @property
     def dtype(self) -> jnp.dtype:
         """float32 or float64."""
-        return self.weights.dtype
+        return check.working_dtype(*(leaf.dtype for leaf in jax.tree.leaves(self)))
 
     @property
     def n_components(self) -> int:
@@ -162,6 +162,7 @@ class Mixture(Batch):
 
 @jax.jit
 def _log_prob(a: Mixture, x: Array) -> Array:
+    a = check.in_one_dtype(a)
     weights, parts = shares(a.weights), a.components
     if not isinstance(parts, Gaussian):
         own = np.flatnonzero(np.equal(a.dims, x.shape[-1]))
@@ -171,7 +172,7 @@ def _log_prob(a: Mixture, x: Array) -> Array:
 
 @partial(jax.jit, static_argnums=2)
 def _sample(a: Mixture, key: Array, shape: tuple[int, ...]) -> Array:
-    choice_key, noise_key = jax.random.split(key)
+    a, (choice_key, noise_key) = check.in_one_dtype(a), jax.random.split(key)
     edges = jnp.cumsum(shares(a.weights), -1)
     drawn = jax.random.uniform(choice_key, shape + a.batch_shape, a.dtype)
     with jax.numpy_rank_promotion("allow"):

@@ -6,6 +6,7 @@ which the constructors report.
 
 from collections.abc import Callable
 from functools import wraps
+from itertools import compress
 from typing import Any
 
 import jax
@@ -22,9 +23,15 @@ def _when_rounding(check: Callable[..., None]) -> Callable[..., None]:
     def guarded(*arrays: Any) -> None:
         if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 or is_traced(arrays):
             return
-        if any(a.dtype.itemsize == 8 for a in jax.tree.leaves(arrays)):
+        numeric = [hasattr(a, "dtype") for a in arrays]
+        if any(a.dtype.itemsize == 8 for a in compress(arrays, numeric)):
             with np.errstate(all="ignore"):
-                check(*jax.tree.map(lambda a: np.asarray(a, np.float64), arrays))
+                check(
+                    *(
+                        np.asarray(a, float) if n else a
+                        for a, n in zip(arrays, numeric, strict=True)
+                    )
+                )
 
     return guarded
 
@@ -73,9 +80,12 @@ def check_factor(mean: np.ndarray, chol: np.ndarray) -> None:
 
 
 @_when_rounding
-def check_samples(x: np.ndarray, weights: np.ndarray, shrinkage: np.ndarray | None) -> None:
-    mean, cov, _ = _samples.estimate(x, weights, shrinkage)
-    rough_mean, rough_cov, _ = _samples.estimate(_rounded(x), weights, shrinkage)
+def check_samples(x: np.ndarray, weights: np.ndarray, shrinkage: Any, target: Any) -> None:
+    def estimate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, cov, n = _samples.moments(x, weights)
+        return mean, _samples.shrunk(cov, n, shrinkage, target)[0]
+
+    (mean, cov), (rough_mean, rough_cov) = estimate(x), estimate(_rounded(x))
     whiten = _whitener(cov)
     _refuse_shift("x", whiten @ (_rounded(rough_mean) - mean)[..., None], x)
     _refuse_shift("x", whiten @ (_rounded(rough_cov) - cov) @ whiten.mT / 2**0.5, cov)

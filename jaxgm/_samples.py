@@ -2,21 +2,12 @@
 
 from typing import Any
 
-
-def _oracle_shrinkage(cov: Any, weights: Any) -> Any:
-    """Oracle approximating shrinkage (Chen, Wiesel, Eldar and Hero, 2010), at the effective n."""
-    xp, k = cov.__array_namespace__(), cov.shape[-1]
-    n = 1 / (weights * weights).sum(-1)
-    trace = xp.linalg.trace(cov)[..., None, None]
-    purity = xp.square(cov / xp.where(trace > 0, trace, 1)).sum((-2, -1))
-    wanted, spread = (1 - 2 / k) * purity + 1, (n + 1 - 2 / k) * (purity - 1 / k)
-    full = spread <= wanted
-    return xp.where(full, 1, wanted / xp.where(full, 1, spread))
+TARGETS = "diagonal", "sphere"
 
 
-def estimate(x: Any, weights: Any, shrinkage: Any | None) -> tuple[Any, Any, Any]:
-    """The mean, the shrunk covariance, and the shrinkage, which None leaves to be chosen."""
-    xp, k = x.__array_namespace__(), x.shape[-1]
+def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """The mean, the covariance, and the effective number of samples."""
+    xp = x.__array_namespace__()
     weights = weights / weights.max(-1, keepdims=True)
     weights = weights / weights.sum(-1, keepdims=True)
     # Measuring from one of the samples keeps a large offset out of the sums, and makes a constant
@@ -26,8 +17,33 @@ def estimate(x: Any, weights: Any, shrinkage: Any | None) -> tuple[Any, Any, Any
     mean = weights[..., None, :] @ (x - origin)
     centred = x - origin - mean
     cov = (weights[..., None] * centred).mT @ centred
+    return (origin + mean)[..., 0, :], cov, 1 / (weights * weights).sum(-1)
+
+
+def _oracle_shrinkage(cov: Any, variances: Any, n: Any) -> Any:
+    """Oracle approximating shrinkage (Chen, Wiesel, Eldar and Hero, 2010, equation 23).
+
+    It is taken in the units that make the target, diag(`variances`), the identity.
+    """
+    xp, k = cov.__array_namespace__(), cov.shape[-1]
+    deviations = xp.sqrt(xp.where(variances > 0, variances, 1))[..., None]
+    standard = cov / deviations / deviations.mT
+    noise = (1 - 2 / k) * xp.square(standard).sum((-2, -1)) + xp.linalg.trace(standard) ** 2
+    gap = (n + 1 - 2 / k) * xp.square(standard - xp.eye(k, dtype=cov.dtype)).sum((-2, -1))
+    full = gap <= noise
+    return xp.where(full, 1, noise / xp.where(full, 1, gap))
+
+
+def shrunk(cov: Any, n: Any, shrinkage: Any | None, target: Any) -> tuple[Any, Any]:
+    """The covariance of `n` samples, shrunk, and the shrinkage, which None leaves to be chosen.
+
+    `target` is one of `TARGETS`, or variances [..., k].
+    """
+    xp, k = cov.__array_namespace__(), cov.shape[-1]
+    if isinstance(target, str):
+        own = xp.linalg.diagonal(cov)
+        target = own if target == "diagonal" else (own / k).sum(-1, keepdims=True)
     if shrinkage is None:
-        shrinkage = _oracle_shrinkage(cov, weights)
+        shrinkage = _oracle_shrinkage(cov, target, n)
     share = shrinkage[..., None, None]
-    sphere = xp.linalg.trace(cov)[..., None, None] / k * xp.eye(k, dtype=cov.dtype)
-    return (origin + mean)[..., 0, :], (1 - share) * cov + share * sphere, shrinkage
+    return (1 - share) * cov + share * target[..., None] * xp.eye(k, dtype=cov.dtype), shrinkage

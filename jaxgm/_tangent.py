@@ -45,7 +45,7 @@ class Tangent(VectorAndMatrix, matrix="cov"):
 
     def __mul__(self, factor: ArrayLike) -> "Tangent":
         """Scale by a number, or by an array that broadcasts against the batch."""
-        factor = jnp.asarray(factor, self.dtype)[..., None]
+        factor = check.cast(check.as_array("factor", factor), self.dtype)[..., None]
         return Tangent._unchecked(
             jnp.multiply(*jnp.broadcast_arrays(self.mean, factor)),
             jnp.multiply(*jnp.broadcast_arrays(self.cov, factor[..., None])),
@@ -54,7 +54,7 @@ class Tangent(VectorAndMatrix, matrix="cov"):
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: ArrayLike) -> "Tangent":
-        return self * (1 / jnp.asarray(divisor))
+        return self * (1 / jnp.asarray(check.cast(check.as_array("divisor", divisor), self.dtype)))
 
     def __neg__(self) -> "Tangent":
         return self * -1
@@ -64,7 +64,8 @@ class Tangent(VectorAndMatrix, matrix="cov"):
             return NotImplemented
         if other.dim != self.dim:
             raise ValueError(f"Tangents of dimensions {self.dim} and {other.dim} cannot be added.")
-        return jax.tree.map(lambda a, b: jnp.add(*jnp.broadcast_arrays(a, b)), self, other)
+        both = check.in_one_dtype((self, other))
+        return jax.tree.map(lambda a, b: jnp.add(*jnp.broadcast_arrays(a, b)), *both)
 
     def __sub__(self, other: "Tangent") -> "Tangent":
         return self + -other

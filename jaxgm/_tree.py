@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxgm._mesh import whole
-from jaxgm._validation import is_traced
+from jaxgm._validation import in_native_order, is_traced, refuse_masks, working_dtype
 
 
 class Batch:
@@ -18,6 +18,14 @@ class Batch:
     @property
     def batch_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
+
+    def _set(self, **leaves: Any) -> None:
+        """`jax.tree.map` can make a leaf of anything, and no constructor sees it."""
+        for name, leaf in leaves.items():
+            if isinstance(leaf, np.ndarray):
+                refuse_masks(name, leaf)
+                leaves[name] = in_native_order(np.asarray(leaf))
+        vars(self).update(leaves)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A {type(self).__name__} is immutable. Build a new one.")
@@ -74,7 +82,7 @@ class VectorAndMatrix(Batch):
         return self
 
     def _fill(self, mean: Any, matrix: Any) -> None:
-        vars(self).update({"mean": mean, self._matrix_name: matrix})
+        self._set(mean=mean, **{self._matrix_name: matrix})
 
     @property
     def _leaves(self) -> tuple[Array, Array]:
@@ -96,4 +104,4 @@ class VectorAndMatrix(Batch):
     @property
     def dtype(self) -> jnp.dtype:
         """float32 or float64."""
-        return self.mean.dtype
+        return working_dtype(*(leaf.dtype for leaf in self._leaves))

@@ -29,25 +29,64 @@ def is_staging() -> bool:
     return is_traced(_probe())
 
 
+def refuse_masks(name: str, value: Any) -> None:
+    """A mask hides numbers that mean nothing, and every conversion would drop it and keep them."""
+    if any(map(np.ma.is_masked, jax.tree.leaves(value))):
+        raise ValueError(
+            f"`{name}` has masked entries. Leave those rows out, as np.ma.compress_rows does."
+        )
+
+
+def in_native_order(array: Any) -> Any:
+    """`jit` reads the bytes of a NumPy array in this machine's order, whatever its dtype says."""
+    if isinstance(array, np.ndarray) and not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    return array
+
+
+def as_array(name: str, value: Any) -> Any:
+    """The door for users' arrays: a real array with no mask, neither rounded nor copied.
+
+    It may still be on disk, and in either byte order. `cast` makes it fit to compute with.
+    """
+    refuse_masks(name, value)
+    try:
+        on_device = isinstance(value, Array) or is_traced(value)
+        array = jnp.asarray(value) if on_device else np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` is not a rectangular array of numbers: {error}") from None
+    if not jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.kind not in "iub":
+        raise TypeError(f"`{name}` must hold real numbers, not {array.dtype}.")
+    refuse_masks(name, array)  # A netCDF variable, for one, has a mask only once it is read.
+    return array if on_device else np.asarray(array)
+
+
+def working_dtype(*dtypes: np.dtype) -> np.dtype:
+    """What to compute in. Half precision has too few digits, so it counts as float32."""
+    single = dtypes and all(dtype.itemsize <= 4 for dtype in dtypes)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float32 if single else np.float64))
+
+
 def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
-    """Each argument as a real array, not yet rounded, and the dtype to compute in.
+    """`as_array` of each argument, and the dtype to compute in.
 
     Arrays of floats decide the dtype. Integers, lists and Python numbers follow them.
     """
-    arrays, floats = [], []
-    for name, value in named.items():
-        try:
-            on_device = isinstance(value, Array) or is_traced(value)
-            array = jnp.asarray(value) if on_device else np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"`{name}` is not a rectangular array of numbers: {error}") from None
-        is_float = jnp.issubdtype(array.dtype, jnp.floating)
-        if not is_float and array.dtype.kind not in "iub":
-            raise TypeError(f"`{name}` must hold real numbers, not {array.dtype}.")
-        if is_float and hasattr(value, "dtype") and not getattr(value, "weak_type", False):
-            floats.append(np.float32 if array.dtype.itemsize <= 4 else np.float64)
-        arrays.append(array)
-    return arrays, jax.dtypes.canonicalize_dtype(np.result_type(*floats or [np.float64]))
+    arrays = [as_array(name, value) for name, value in named.items()]
+    floats = [
+        array.dtype
+        for array, value in zip(arrays, named.values(), strict=True)
+        if jnp.issubdtype(array.dtype, jnp.floating)
+        and hasattr(value, "dtype")
+        and not getattr(value, "weak_type", False)
+    ]
+    return arrays, working_dtype(*floats)
+
+
+def in_one_dtype(tree: Any) -> Any:
+    """Gaussians, tangents or mixtures, whose leaves `jax.tree.map` may have cast to anything."""
+    dtype = working_dtype(*(leaf.dtype for leaf in jax.tree.leaves(tree)))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 
 def cast(array: Any, dtype: np.dtype) -> Any:

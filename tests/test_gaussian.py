@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.datasets import load_wine
 
 import jaxgm as gm
 from experiments import families
@@ -152,10 +153,14 @@ def test_from_samples_matches_numpy():
     close(p.mean[1], np.average(x[1], 0, weights))
     close(p.cov[1], np.cov((x[1] - 1e6).T, aweights=weights, bias=True))
     plain = np.cov(x[0].T, bias=True)
-    close(
-        gm.Gaussian.from_samples(x[0], shrinkage=0.25).cov,
-        0.75 * plain + np.trace(plain) / 12 * np.eye(3),
-    )
+    targets = [
+        ("diagonal", np.diag(plain)),
+        ("sphere", [np.trace(plain) / 3] * 3),
+        ([1, 2, 3],) * 2,
+    ]
+    for shrink_to, variances in targets:
+        p = gm.Gaussian.from_samples(x[0], shrinkage=0.25, shrink_to=shrink_to)
+        close(p.cov, 0.75 * plain + np.diag(variances) / 4)
 
 
 def test_automatic_shrinkage_is_the_published_formula():
@@ -164,7 +169,22 @@ def test_automatic_shrinkage_is_the_published_formula():
     squares, square = np.trace(s @ s), np.trace(s) ** 2
     share = ((1 - 2 / 3) * squares + square) / ((21 - 2 / 3) * (squares - square / 3))
     expected = (1 - share) * s + share * np.trace(s) / 3 * np.eye(3)
-    close(gm.Gaussian.from_samples(x, shrinkage="auto").cov, expected)
+    close(gm.Gaussian.from_samples(x, shrinkage="auto", shrink_to="sphere").cov, expected)
+
+
+@pytest.mark.parametrize("shrinkage", ["auto", 0.2])
+@pytest.mark.parametrize("given", [False, True])
+def test_shrinkage_has_no_units(shrinkage, given):
+    x, labels = load_wine(return_X_y=True)
+
+    def distance(units):
+        options = {"shrinkage": shrinkage, "shrink_to": (x * units).var(0) if given else "diagonal"}
+        return gm.kl(
+            *(gm.Gaussian.from_samples(x[labels == i][:59] * units, **options) for i in (0, 1))
+        )
+
+    for units in np.r_[1e-3, np.ones(11), 1e-3], np.geomspace(1e-60, 1e60, 13):
+        close(distance(units), distance(1), 1e-11)
 
 
 @pytest.mark.parametrize("fault", ["too few", "constant column", "dependent column"])
@@ -176,11 +196,14 @@ def test_degenerate_samples_need_shrinkage(fault):
     with pytest.raises(ValueError, match="shrinkage"):
         gm.Gaussian.from_samples(x)
     for shrinkage in 0.1, "auto":
-        p = gm.Gaussian.from_samples(x, shrinkage=shrinkage)
+        options = {"shrinkage": shrinkage}
+        if fault == "constant column":
+            with pytest.raises(ValueError, match=r"constant column.*`shrink_to`"):
+                gm.Gaussian.from_samples(x, **options)
+            options["shrink_to"] = "sphere"
+        p = gm.Gaussian.from_samples(x, **options)
         assert np.linalg.cond(p.cov) < 100
-        close(
-            gm.Gaussian.from_samples(1e-6 * x, shrinkage=shrinkage).chol, 1e-6 * p.chol, atol=1e-20
-        )
+        close(gm.Gaussian.from_samples(1e-6 * x, **options).chol, 1e-6 * p.chol, atol=1e-20)
 
 
 def test_bad_samples_raise():
@@ -191,6 +214,9 @@ def test_bad_samples_raise():
         ({"weights": np.ones(3)}, "shape"),
         ({"shrinkage": 2}, r"in \[0, 1\]"),
         ({"shrinkage": "lw"}, "auto"),
+        ({"shrink_to": "identity"}, "sphere"),
+        ({"shrink_to": [1, 2]}, "shape"),
+        ({"shrink_to": [1, 0, 2]}, "above 0"),
     ]:
         with pytest.raises(ValueError, match=message):
             gm.Gaussian.from_samples(x, **arguments)

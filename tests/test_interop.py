@@ -27,6 +27,7 @@ def test_scikit_learn_both_ways(kind):
         (model.score_samples(X), model.precisions_, model.bic(X)),
     )
     assert back.sample(5)[0].shape == (5, 2)
+    close(back.set_params(warm_start=True).fit(X).means_, model.means_, 1e-4, 1e-6)
     if kind != "full":
         with pytest.raises(ValueError, match=f'not "{kind}"'):
             interop.to_sklearn(mixtures(0, 1, 3, 2)[0], kind)

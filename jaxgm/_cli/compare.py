@@ -65,7 +65,7 @@ def _prepare(args: argparse.Namespace) -> tuple[Any, list[Any], list[list[str]]]
     paths = [path for path in (args.a, args.b) if path]
     if args.out:
         results.check_output(args.out, paths)
-    sets = list(map(common.reader(args, paths).one_set, paths))
+    sets = common.reader(args, paths).compared(paths)
     for named in sets:
         if not len(named.items):
             raise InputError(f"{named.name}: holds no Gaussians.")

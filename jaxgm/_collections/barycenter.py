@@ -230,7 +230,7 @@ def checked_weights(gaussians: Gaussian, weights: ArrayLike | None) -> Any:
             f"`gaussians` must be a batch of at least one, not {gaussians.batch_shape}."
         )
     n = gaussians.batch_shape[-1]
-    (mass,), _ = check.as_arrays(weights=np.ones(n) if weights is None else weights)
+    mass = check.as_array("weights", np.ones(n) if weights is None else weights)
     if mass.shape[-1:] != (n,):
         raise ValueError(f"`weights` must have shape [..., {n}], not {mass.shape}.")
     check.broadcast_batches(gaussians=gaussians.batch_shape, weights=mass.shape)
@@ -255,4 +255,5 @@ def barycenter(
     >>> round(float(c.cov[0, 0]), 6)
     4.0
     """
-    return _barycenter(check_metric(metric), gaussians, checked_weights(gaussians, weights))
+    metric, mass = check_metric(metric), checked_weights(gaussians, weights)
+    return _barycenter(metric, check.in_one_dtype(gaussians), mass)

@@ -140,7 +140,8 @@ def kmeans(
     metrics.check_collection("gaussians", gaussians)
     if check.is_traced(gaussians, mass):
         raise TypeError("`kmeans` loops on the host, so it cannot run under `jit` or `grad`.")
-    items, mass = to_host(gaussians), np.asarray(mass, float).reshape(len(gaussians))
+    items = to_host(check.in_one_dtype(gaussians))
+    mass = np.asarray(mass, float).reshape(len(gaussians))
     check.refuse(~np.isfinite(items.chol).all((1, 2)), "gaussians", check.NOT_FINITE)
     if not check.whole_number("n_clusters", n_clusters, 1) <= len(items):
         raise ValueError(f"`n_clusters` is {n_clusters}, but there are {len(items)} Gaussians.")

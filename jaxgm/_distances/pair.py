@@ -28,9 +28,7 @@ def leaves(**named: VectorAndMatrix) -> list[Array]:
         listed = " and ".join(f"`{name}` has {value.dim}" for name, value in named.items())
         raise ValueError(f"Dimensions differ: {listed}.")
     check.broadcast_batches(**{name: value.batch_shape for name, value in named.items()})
-    arrays = [leaf for value in named.values() for leaf in value._leaves]
-    dtype = jnp.result_type(*arrays)
-    return [jnp.asarray(a, dtype) for a in arrays]
+    return check.in_one_dtype([leaf for value in named.values() for leaf in value._leaves])
 
 
 class Pair(NamedTuple):

@@ -141,7 +141,7 @@ def geodesic(p: Gaussian, q: Gaussian, t: ArrayLike) -> Gaussian:
     >>> [round(float(variance), 3) for variance in path.cov[:, 0, 0]]
     [1.0, 2.125, 1.0]
     """
-    (times,), _ = check.as_arrays(t=t)
+    times = check.cast(check.as_array("t", t), check.working_dtype())
     if not check.is_traced(times):
         check.refuse(~np.isfinite(np.asarray(times)), "t", check.NOT_FINITE)
     return _geodesic_at(p, q, times)

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgm import _samples
 from jaxgm._gaussian import Gaussian
-from jaxgm._io import arrays, images, tables
+from jaxgm._io import arrays, groups, images, tables
 from jaxgm._io.errors import InputError, blaming
 from jaxgm._mixture import Mixture
 from jaxgm.study._inputs import PIXEL_FEATURES, image_moments, patch_moments, pixel_features
@@ -75,41 +74,20 @@ class Reader:
             self.names = list(PIXEL_FEATURES)
             return pixel_features(images.read_image(path))
 
-    def _gaussian(self, label: str, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """On the host, since each size of group would compile again."""
-        n, k = points.shape
-        remedy = "Pass --shrinkage auto, or choose --columns."
-        if n <= (1 if self.shrinkage else k):
-            remedy = "Add rows, or remove it." if n == 1 else remedy
-            raise ValueError(
-                f"{label} has {n} row{'s' * (n > 1)}, too few for {k} variables. {remedy}"
-            )
-        if not (finite := np.isfinite(points).all(1)).all():
-            raise ValueError(f"row {finite.argmin()} holds NaN or infinity. Remove that row.")
-        share = None if self.shrinkage == "auto" else np.asarray(self.shrinkage)
-        mean, cov, _ = _samples.estimate(np.asarray(points, float), np.ones(n), share)
-        spread = np.sqrt(np.diag(cov))
-        if not spread.all() or np.linalg.eigvalsh(cov / np.outer(spread, spread))[0] < 1e-13:
-            problem = "has a column that is constant, or a combination of others"
-            raise ValueError(
-                f"{label} {problem}. {remedy}" if spread.any() else f"{label} has no spread."
-            )
-        return mean, cov
-
-    def _samples(self, path: Path) -> NamedSet:
+    def _groups(self, path: Path) -> list[groups.Group]:
         with blaming(path):
             is_table = path.suffix.lower() in tables.SUFFIXES
-            points, groups = self._table(path) if is_table else (arrays.read_npy(path), None)
+            points, labels = self._table(path) if is_table else (arrays.read_npy(path), None)
             arrays.check_dimension(points.shape[1])
-            members = defaultdict(list)
-            for row, group in enumerate(groups or []):
-                members[group].append(row)
-            moments = [
-                self._gaussian(f"the group {name!r}", points[rows])
-                for name, rows in members.items()
-            ]
-            moments = moments or [self._gaussian("the file", points)]
-            return NamedSet(str(path), _stacked(moments), list(members) or [path.name])
+            return groups.summarised(points, labels)
+
+    def _of_groups(
+        self, path: Path, own: list[groups.Group], every: list[groups.Group]
+    ) -> NamedSet:
+        with blaming(path):
+            pooled = groups.pooled_variances([g for g in every if len(g.mean) == len(own[0].mean)])
+            moments = [(g.mean, groups.covariance(g, self.shrinkage, pooled)) for g in own]
+            return NamedSet(str(path), _stacked(moments), [g.label or path.name for g in own])
 
     def _whole_photographs(self, path: Path) -> NamedSet:
         files, moments = _photographs(path), []
@@ -134,8 +112,17 @@ class Reader:
             sets.append(NamedSet(f"{kind} patches", Gaussian(means, covariances), list(names)))
         return sets
 
-    def one_set(self, path: Path, weighted: bool = True) -> NamedSet:
-        """If `weighted`, an .npz with a weight for each Gaussian is one mixture."""
+    def compared(self, paths: Sequence[Path], weighted: bool = True) -> list[NamedSet]:
+        """A set for each file. If `weighted`, an .npz that weighs its Gaussians is one mixture."""
+        of_points = [p for p in paths if not _is_photograph(p) and p.suffix.lower() != ".npz"]
+        found = {path: self._groups(path) for path in of_points}
+        every = [group for own in found.values() for group in own]
+        return [
+            self._of_groups(p, found[p], every) if p in found else self._one_set(p, weighted)
+            for p in paths
+        ]
+
+    def _one_set(self, path: Path, weighted: bool) -> NamedSet:
         if _is_photograph(path):
             sets = (
                 self._patches([path], self.patch) if self.patch else [self._whole_photographs(path)]
@@ -143,8 +130,6 @@ class Reader:
             if len(sets) > 1:
                 raise InputError(f"{path}: colour and grey patches cannot be compared. Part them.")
             return sets[0]
-        if path.suffix.lower() != ".npz":
-            return self._samples(path)
         with blaming(path):
             return NamedSet(str(path), *arrays.read_npz(path, weighted))
 
@@ -161,7 +146,7 @@ class Reader:
         for path in paths:
             if not _is_photograph(path):
                 self.names = None
-                sets.append(self.one_set(path, weighted=False))
+                sets += self.compared([path], weighted=False)
         return sets + self._patches(list(filter(_is_photograph, paths)), self.patch or 16)
 
 

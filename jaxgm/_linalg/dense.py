@@ -176,9 +176,9 @@ def _from_columns(columns: list[Array]) -> Array:
 
 
 def cholesky(a: Array) -> Array:
-    """The lower-triangular L with L Lᵀ = a. It holds NaN if `a` is not positive definite."""
+    """The lower-triangular L with L Lᵀ = a, which is symmetric. NaN if it is not positive definite."""
     if not unrolls(a, most=_ELIMINATED):
-        return per_matrix(jnp.linalg.cholesky, a)
+        return per_matrix(partial(lax.linalg.cholesky, symmetrize_input=False), a)
     columns = []
     for _ in range(len(a)):
         pivot = jnp.sqrt(a[:1, 0])

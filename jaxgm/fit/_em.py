@@ -50,16 +50,20 @@ def _check_model(shape: tuple[int, ...], n_components: int, covariance: str) -> 
         )
 
 
-def _arrays(points: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
-    """The points, and weights that sum to 1."""
+def _arrays(points: ArrayLike, weights: ArrayLike | None) -> tuple[Any, Any]:
+    """The points, and their weights or None, fit to pass to `jit`."""
     (x,), dtype = check.as_arrays(points=points)
     check_shape(x)
-    mass = jnp.ones(len(x), dtype) if weights is None else jnp.asarray(weights, dtype)
-    check_weights(mass, len(x))
-    return jnp.asarray(x, dtype), shares(mass)
+    if weights is not None:
+        weights = check.cast(check.as_array("weights", weights), dtype)
+        check_weights(weights, len(x))
+    return check.cast(x, dtype), weights
 
 
-@partial(jax.jit, static_argnames=("n_components", "covariance"))
+def _shares(x: Array, weights: Array | None) -> Array:
+    return shares(jnp.ones(len(x), x.dtype) if weights is None else weights)
+
+
 def init(
     key: Array,
     points: ArrayLike,
@@ -74,10 +78,17 @@ def init(
     Its components are narrow, so the first step gives each the covariance of its cluster. This is a
     pure function for `jit` and `vmap`: bad values give NaN.
     """
-    x, mass = _arrays(points, weights)
+    x, weights = _arrays(points, weights)
     _check_model(x.shape, n_components, covariance)
+    return _placed_init(n_components, covariance, key, x, weights, regularization)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _placed_init(
+    n_components: int, covariance: str, key: Array, x: Array, weights: Any, regularization: Array
+) -> State:
     start = partial(_init, n_components, covariance)
-    return on_each_device(start, mesh_of(None, x), key, x, mass, regularization)
+    return on_each_device(start, mesh_of(None, x), key, x, _shares(x, weights), regularization)
 
 
 def _init(
@@ -106,17 +117,17 @@ def step(
     >>> sorted(state.means[:, 0].round(4).tolist())
     [1.0, 51.0]
     """
-    (x,), _ = check.as_arrays(points=points)
-    return _step(mesh_of(mesh, x), state, x, None if weights is None else jnp.asarray(weights))
+    x, weights = _arrays(points, weights)
+    return _step(mesh_of(mesh, x), state, x, weights)
 
 
 @partial(jax.jit, static_argnums=0)
-def _step(mesh: Any, state: State, points: Array, weights: Array | None) -> tuple[State, Array]:
+def _step(mesh: Any, state: State, x: Array, weights: Array | None) -> tuple[State, Array]:
     def add_up(rows: tuple[Array, Array], state: State) -> Sums:
         x, mass = rows
         return expect(state, 1, standardised(x, state), mass.astype(state.unit.dtype), len(x))[0]
 
-    x, mass = _arrays(points, weights)
+    mass = _shares(x, weights)
     if x.shape[1] != len(state.origin):
         raise ValueError(
             f"`points` must have the state's {len(state.origin)} columns, not {x.shape[1]}."

@@ -74,7 +74,7 @@ def check_weights(weights: Any, n: int) -> None:
 
 def _host_weights(weights: Any, n: int) -> np.ndarray:
     """Checked, and scaled to a mean of 1."""
-    mass = np.asarray(check.as_arrays(weights=weights)[0][0], np.float64)
+    mass = np.asarray(check.as_array("weights", weights), np.float64)
     check_weights(mass, n)
     check.refuse(~(np.isfinite(mass) & (mass >= 0)) | ~mass.any(), "weights", check.BAD_WEIGHTS)
     mass = mass / mass.max()

@@ -103,7 +103,7 @@ class Fit:
         return float(scores[self.steps]) if len(scores) > self.steps else math.nan
 
     def _scored(self, x: ArrayLike, which: int) -> Array:
-        (points,), _ = check.as_arrays(x=x)
+        points = check.as_array("x", x)
         dim = len(self.state.origin)
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")

@@ -59,6 +59,7 @@ def to_sklearn(a: Mixture | Fit, covariance_type: CovarianceType | None = None) 
     else:
         model.precisions_cholesky_, model.precisions_ = forms[kind] ** -0.5, 1 / forms[kind]
     model.n_features_in_, model.converged_, model.n_iter_ = means.shape[1], True, 0
+    model.lower_bound_, model.lower_bounds_ = -np.inf, []  # A warm start goes on from these.
     return model
 
 

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxgm import fit
+from jaxgm._validation import refuse_masks
 
 
 class EGM(DensityMixin, BaseEstimator):
@@ -47,6 +48,7 @@ class EGM(DensityMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Fit the rows of `X`."""
+        refuse_masks("X", X)
         points = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         key = jax.random.key(check_random_state(self.random_state).randint(2**31))
         settings: Any = {
@@ -75,6 +77,7 @@ class EGM(DensityMixin, BaseEstimator):
 
     def _points(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
+        refuse_masks("X", X)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def _apply(self, method: str, points: np.ndarray) -> np.ndarray:

@@ -23,14 +23,13 @@ def aligned(**named: Any) -> list[Mixture]:
             hint = " For one Gaussian p, use gm.Mixture([1], [p])." * isinstance(value, Gaussian)
             raise TypeError(f"`{name}` must be a gm.Mixture, not {type(value).__name__}.{hint}")
     depth = len(check.broadcast_batches(**{name: a.batch_shape for name, a in named.items()}))
-    dtype = jnp.result_type(*jax.tree.leaves(named))
 
     def align(a: Mixture) -> Mixture:
         extra = range(depth - len(a.batch_shape))
-        a = jax.tree.map(lambda leaf: lax.expand_dims(jnp.asarray(leaf, dtype), extra), a)
+        a = jax.tree.map(lambda leaf: lax.expand_dims(leaf, extra), a)
         return Mixture._unchecked(shares(a.weights), a.components)
 
-    return [align(a) for a in named.values()]
+    return [align(a) for a in check.in_one_dtype(list(named.values()))]
 
 
 def in_one_space(function: str, **named: Any) -> list[Mixture]:

@@ -11,6 +11,7 @@ from jaxgm._files import needing
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics import shortest
 from jaxgm._mixture import Mixture
+from jaxgm._validation import as_array
 from jaxgm.fit import Fit
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
@@ -133,6 +134,7 @@ def mixture(
     if a.batch_shape or len(set(a.dims)) > 1:
         raise ValueError("`a` must be a single mixture, with components of one dimension.")
     p, weights = a.components, np.asarray(a.weights)
+    points = None if points is None else as_array("points", points)
     if p.dim == 1:
         grid = np.sort(
             np.ravel(np.asarray(p.mean) + np.asarray(p.chol)[:, 0] * np.linspace(-4, 4, 81))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxgm._validation import as_arrays
+
 _QUANTILES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
 _BISECTIONS = 30
 
@@ -31,7 +33,8 @@ class Comparison(NamedTuple):
 
 
 def _same_shape(approximate: ArrayLike, exact: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    a, e = np.asarray(approximate, np.float64), np.asarray(exact, np.float64)
+    arrays, _ = as_arrays(approximate=approximate, exact=exact)
+    a, e = (np.asarray(x, np.float64) for x in arrays)
     if a.shape != e.shape:
         raise ValueError(f"`approximate` has shape {a.shape} but `exact` has shape {e.shape}.")
     return a, e

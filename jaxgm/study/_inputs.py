@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from jaxgm._gaussian import Gaussian
 from jaxgm._mixture import Mixture
-from jaxgm._samples import estimate
+from jaxgm._samples import moments
+from jaxgm._validation import as_array
 
 # A pixel stands for a unit square, and a level for a unit interval. Each has this variance.
 _QUANTISATION_VARIANCE = 1 / 12
@@ -34,7 +35,7 @@ def simulate_mixtures(
     rng, rising = np.random.default_rng([seed, *dims]), np.arange(1, len(dims) + 1)
     if weights is None:
         weights = np.resize([rising, np.ones_like(rising), rising[::-1]], (n, len(dims)))
-    return Mixture(np.asarray(weights), [_draw(rng, n, k) for k in dims])
+    return Mixture(weights, [_draw(rng, n, k) for k in dims])
 
 
 def _draw(rng: np.random.Generator, n: int, k: int) -> Gaussian:
@@ -60,8 +61,8 @@ def patch_moments(image: ArrayLike, size: int) -> tuple[np.ndarray, np.ndarray, 
         rows, size, columns, size, channels
     ):
         colour = strip.swapaxes(0, 1).reshape(columns, size**2, channels)
-        mean, cov, _ = estimate(
-            np.concatenate([colour, position], -1, dtype=float), np.ones(size**2), np.zeros(())
+        mean, cov, _ = moments(
+            np.concatenate([colour, position], -1, dtype=float), np.ones(size**2)
         )
         means.append(mean)
         covariances.append(cov + _QUANTISATION_VARIANCE * np.eye(channels + 2))
@@ -98,7 +99,7 @@ def patches(image: ArrayLike, size: int = 16) -> Gaussian:
     or [height, width, channels], in whole levels such as 0 to 255. Every variance gains 1/12, the
     variance within a level or a pixel, so that a flat patch is a valid Gaussian.
     """
-    pixels = np.asarray(image)
+    pixels = np.asarray(as_array("image", image))
     if pixels.dtype.kind == "f" and pixels.size and 0 < np.abs(pixels).max() <= 1:
         raise ValueError("`image` must be in whole levels, not from 0 to 1. Multiply it by 255.")
     return Gaussian(*patch_moments(pixels, size)[:2])

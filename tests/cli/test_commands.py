@@ -53,6 +53,26 @@ def test_distance_in_each_format(jaxgm):
     close(np.array([row[1:] for row in rows], float), expected, 1e-10)
 
 
+@pytest.mark.parametrize("shrinkage", ["auto", "0.1"])
+def test_shrinkage_has_no_units_and_constant_columns_take_none(jaxgm, shrinkage):
+    """The last columns are constant in one group, in each group, and throughout."""
+    x = np.c_[X, (WHICH > 0) * X[::-1, 0], WHICH, np.full(len(X), 7)]
+
+    def distances(x, *groups):
+        for name, rows in zip("ab", groups, strict=True):
+            names = ",".join("ghijkl"[: x.shape[1] + 1])
+            np.savetxt(
+                f"{name}.csv", np.c_[WHICH, x][rows], delimiter=",", header=names, comments=""
+            )
+        jaxgm(f"distance a.csv b.csv --by g --metric kl --shrinkage {shrinkage} --out d.npy")
+        return np.load("d.npy")
+
+    split = WHICH == 0, WHICH > 0
+    expected = distances(x, *split)
+    close(distances(x * [1e-3, 1, 1e4, 1e-5, 1e6], *split), expected, 1e-9)
+    close(distances(x[:, :-1], *split), expected, 1e-9)
+
+
 def test_two_tables_with_their_columns_in_another_order(jaxgm):
     np.savetxt("other.csv", X[WHICH == 1, ::-1], delimiter=",", header="Y,X", comments="")
     jaxgm("distance table.csv other.csv --metric KL --out d.npy")

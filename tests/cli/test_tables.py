@@ -77,4 +77,4 @@ def test_tables_with_no_ordinary_header(text, points, tmp_path):
 def test_faults(text, by, message, tmp_path):
     (path := tmp_path / "table.csv").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=message):
-        Reader(by=by).one_set(path)
+        Reader(by=by).compared([path])
