@@ -1,6 +1,7 @@
 """Optax steps on the manifold of Gaussians."""
 
-import functools
+import inspect
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,11 @@ from jax import Array
 
 from jaxgm._gaussian import Gaussian
 from jaxgm._geodesics.eriksen import travel
+from jaxgm._geodesics.origin import depends_on_origin
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched
+from jaxgm._linalg.scalars import pinned
+from jaxgm._validation import in_one_dtype
 
 # In Fisher-Rao distance. A longer step is cut to this, where `exp` still holds in float32.
 _LONGEST_STEP = 5
@@ -24,20 +28,14 @@ class RiemannianState(NamedTuple):
     inner: optax.OptState
 
 
-class _Step(NamedTuple):
-    """A whitened velocity (v, B / √2), whose Euclidean length is its Fisher length."""
-
-    vector: Array
-    matrix: Array
-
-
-def _natural(chol: Array, of_mean: Array, of_chol: Array) -> _Step:
+def _natural(chol: Array, of_mean: Array, of_chol: Array) -> tuple[Array, Array]:
+    """The gradient as a whitened (v, B / √2), whose Euclidean length is its Fisher length."""
     back = dense.transpose(dense.lower(chol))
     half = dense.lower(dense.matmul(back, dense.lower(of_chol))) * (1 - dense.identity(chol) / 2)
-    return _Step(dense.matvec(back, of_mean), 2**0.5 * dense.symmetric_part(half))
+    return dense.matvec(back, of_mean), 2**0.5 * dense.symmetric_part(half)
 
 
-def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Array, Array]:
+def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Array, ...]:
     matrix = dense.symmetric_part(matrix)
     largest = jnp.maximum(jnp.maximum(abs(vector).max(0), abs(matrix).max((0, 1))), _LONGEST_STEP)
     v, b = vector / largest[None], matrix / largest[None, None]  # Their squares cannot overflow.
@@ -45,31 +43,60 @@ def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Ar
         dense.squared_norm(v) + dense.squared_norm(b), (_LONGEST_STEP / largest) ** 2
     )
     scale = _LONGEST_STEP / jnp.sqrt(squared)
-    return travel(mean, chol, scale[None] * v, 2**0.5 * scale[None, None] * b)
+    end = travel(mean, chol, scale[None] * v, 2**0.5 * scale[None, None] * b)
+    # A geodesic that moves the mean bends the covariance. One that is frozen must stay.
+    straight = mean + dense.matvec(dense.lower(chol), scale[None] * v), chol
+    frozen = dense.every(matrix == 0)
+    return tuple(pinned(x, dense.select(frozen, y, x)) for x, y in zip(end, straight, strict=True))
 
 
 _gradient, _step = jax.jit(batched(_natural, (2, 1, 2))), jax.jit(batched(_stepped, (1, 2, 1, 2)))
 
 
+def _is_moved(x: Any) -> bool:
+    """A partition of the parameters may leave out either leaf. With no factor there is no frame."""
+    return isinstance(x, Gaussian) and x.chol is not None
+
+
 def _for_gaussians(on_gaussian: Any, otherwise: Any, params: Any, *rest: Any) -> Any:
     def visit(p: Any, *others: Any) -> Any:
-        return (on_gaussian if isinstance(p, Gaussian) else otherwise)(p, *others)
+        return (on_gaussian if _is_moved(p) else otherwise)(p, *others)
 
-    return jax.tree.map(visit, params, *rest, is_leaf=lambda x: isinstance(x, Gaussian))
+    return jax.tree.map(visit, params, *rest, is_leaf=_is_moved)
+
+
+def _on_leaves(function: Any, p: Gaussian, x: Gaussian) -> Gaussian:
+    """function(mean, chol, vector, matrix) for `p` and `x`, where a leaf that is None counts as 0.
+
+    Gradients and steps are held as Gaussians, so that optax's labels, masks and key paths fit them.
+    """
+    zeros = jnp.zeros_like(p.chol[..., 0]), jnp.zeros_like(p.chol)
+    given = [
+        zero if a is None else a for a, zero in zip(p._leaves + x._leaves, zeros * 2, strict=True)
+    ]
+    results = zip(x._leaves, function(*in_one_dtype(given)), strict=True)
+    return Gaussian._unchecked(*(a if a is None else new.astype(a.dtype) for a, new in results))
 
 
 def _gradients(params: Any, grads: Any) -> Any:
-    return _for_gaussians(
-        lambda p, g: _gradient(p.chol, g.mean, g.chol), lambda _, g: g, params, grads
-    )
+    natural = partial(_on_leaves, lambda _, *arrays: _gradient(*arrays))
+    return _for_gaussians(natural, lambda _, g: g, params, grads)
 
 
 def _updates(params: Any, steps: Any) -> Any:
-    def difference(p: Gaussian, step: _Step) -> Gaussian:
-        mean, chol = _step(p.mean, p.chol, *step)
-        return Gaussian._unchecked(mean - p.mean, chol - p.chol)
+    def difference(*arrays: Array) -> Any:
+        return map(jnp.subtract, _step(*arrays), arrays)
 
-    return _for_gaussians(difference, lambda _, step: step, params, steps)
+    return _for_gaussians(partial(_on_leaves, difference), lambda _, step: step, params, steps)
+
+
+def _with_plain_gradient(memory: Any, params: Any, value_fn: Any, extra: dict[str, Any]) -> Any:
+    """A line search keeps its last gradient for the user to pass back, so that must be plain."""
+    if all(kept is None for _, kept in optax.tree.get_all_with_path(memory, "grad")):
+        return memory
+    taken = inspect.signature(value_fn).parameters
+    arguments = {name: x for name, x in extra.items() if name in taken}
+    return optax.tree.set(memory, grad=jax.grad(value_fn)(params, **arguments))
 
 
 def riemannian(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
@@ -78,6 +105,11 @@ def riemannian(optimizer: optax.GradientTransformation) -> optax.GradientTransfo
     The optimizer is given the Fisher-Rao (natural) gradient, in the frame where the Gaussian is
     N(0, I), and its step is taken by `exp`. So a learning rate has no units, and a covariance stays
     positive definite. No step is longer than 5. Other parameters get the optimizer's usual steps.
+    Labels, masks and partitions can freeze `mean` or `chol`. If the covariance gets no step, the
+    mean moves in a straight line.
+
+    A Gaussian has no origin and no size. So an optimizer that uses them, as weight decay and
+    `adaptive_grad_clip` do, is refused unless it is masked to leave the Gaussians alone.
 
     `update` needs the parameters. Apply its result with `optax.apply_updates`, and put any clipping
     or scaling inside `optimizer`, not after this.
@@ -93,23 +125,33 @@ def riemannian(optimizer: optax.GradientTransformation) -> optax.GradientTransfo
     inner = optax.with_extra_args_support(optimizer)
 
     def init(params: Any) -> RiemannianState:
-        path = _for_gaussians(lambda p: _Step(*map(jnp.zeros_like, p._leaves)), lambda x: x, params)
+        path = _for_gaussians(optax.tree.zeros_like, lambda x: x, params)
+        moved = _for_gaussians(partial(jax.tree.map, lambda _: True), lambda _: False, params)
+        if any(jax.tree.leaves(moved)) and depends_on_origin(inner, path, moved):
+            raise ValueError(
+                "`optimizer` uses the size of the parameters, as weight decay, adaptive_grad_clip, "
+                "adafactor and lamb do, but a Gaussian has none. Give the Gaussians another, such "
+                "as optax.adam, by `mask=` or optax.multi_transform."
+            )
         return RiemannianState(path, inner.init(path))
 
     def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         if params is None:
             raise ValueError("gm.riemannian needs the parameters: update(grads, state, params).")
         path = _for_gaussians(lambda _, summed: summed, lambda x, _: x, params, state.path)
-        if "grad" in extra:
-            extra["grad"] = _gradients(params, extra["grad"])
+        seen = {"grad": _gradients(params, extra["grad"])} if "grad" in extra else {}
         if value_fn := extra.get("value_fn"):  # A line search then follows the geodesic.
 
             def along(end: Any, **arguments: Any) -> Any:
                 steps = jax.tree.map(jnp.subtract, end, path)
                 return value_fn(optax.apply_updates(params, _updates(params, steps)), **arguments)
 
-            extra["value_fn"] = functools.wraps(value_fn)(along)
-        steps, memory = inner.update(_gradients(params, grads), state.inner, path, **extra)
-        return _updates(params, steps), RiemannianState(optax.apply_updates(path, steps), memory)
+            seen["value_fn"] = wraps(value_fn)(along)
+        steps, memory = inner.update(_gradients(params, grads), state.inner, path, **extra | seen)
+        updates = _updates(params, steps)
+        if value_fn:
+            end = optax.apply_updates(params, updates)
+            memory = _with_plain_gradient(memory, end, value_fn, extra)
+        return updates, RiemannianState(optax.apply_updates(path, steps), memory)
 
     return optax.GradientTransformationExtraArgs(init, update)
