@@ -5,11 +5,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import jax
+
+_SCOPED: list[Any] = [
+    *(jax.enable_x64, jax.default_device, jax.default_matmul_precision, jax.debug_nans),
+    *(jax.debug_infs, jax.numpy_dtype_promotion, jax.numpy_rank_promotion, jax.check_tracer_leaks),
+    *(jax.transfer_guard_host_to_device, jax.transfer_guard_device_to_host, jax.log_compiles),
+]
 
 
 def worker_count() -> int:
@@ -26,10 +32,12 @@ def _pool(workers: int) -> ThreadPoolExecutor:
 
 def _in_this_scope(function: Callable[..., Any]) -> Callable[..., Any]:
     """A scoped setting holds only in the thread that made it, so it is carried over."""
-    x64, device = jax.config.read("jax_enable_x64"), jax.config.jax_default_device  # type: ignore[attr-defined]
+    settings = [(setting, setting.value) for setting in _SCOPED]
 
     def scoped(*args: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with ExitStack() as stack:
+            for setting, value in settings:
+                stack.enter_context(setting(value))
             return jax.block_until_ready(function(*args))
 
     return scoped

@@ -130,7 +130,7 @@ def descend(
         start = moments.group_means(groups.items.mean, *groups[1:]), start[1]
 
     def size(v: Arrays) -> Array:
-        return jnp.sqrt(_dot((moves_mean * v[0], v[1]), v))
+        return jnp.sqrt(_dot((float(moves_mean) * v[0], v[1]), v))
 
     def step(state: tuple) -> tuple:
         centres, value, v, rate, least, idle, count = state

@@ -62,7 +62,7 @@ def aim(white_mean: Array, white_chol: Array) -> tuple[Array, Chart]:
     x = pack(dense.matvec(frame.u, v), dense.congruence(frame.u, dense.symmetric_part(b)))
 
     logs, timing = lax.sort((jnp.log(frame.s[:, 0]), timing[:, 0]), num_keys=1)
-    gaps = jnp.append(jnp.diff(logs) * (jnp.diff(timing) >= 1), 0)
+    gaps = jnp.append(jnp.where(jnp.diff(timing) >= 1, jnp.diff(logs), 0), 0)
     cut = jnp.exp(logs + gaps / 2)[gaps.argmax()]
     staged = jnp.array([gaps.max() > 0, 0, 1, 1], cut.dtype)
     return x, Chart(staged, jnp.array([cut, 1, 1, jnp.exp((logs[0] + logs[-1]) / 2)], cut.dtype))

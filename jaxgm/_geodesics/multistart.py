@@ -110,14 +110,14 @@ def _best_descent(
         ended = running & (hurried | ~descent.active)
         wins = ended & ((turn == 0) | _better(best, descent, tolerance))
         best = _Best(*map(partial(dense.select, wins), _Best.of(descent), best))
-        turn += ended
+        turn += jnp.int32(ended)
         length = jnp.take_along_axis(lengths, turn[None], 0, mode="fill", fill_value=jnp.inf)[0]
         far, promising = (
             best.value > _RIVALS_DISTANCE**2,
             length < jnp.sqrt(best.value) + _START_MARGIN,
         )
         launch = ended & risky & far & promising
-        return _Search(best, descent, turn, launch, steps + ended * descent.steps)
+        return _Search(best, descent, turn, launch, steps + jnp.where(ended, descent.steps, 0))
 
     idle = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(risky))
     search = _Search(_Best.of(idle), idle, idle.steps, thorough | ~risky, idle.steps)

@@ -106,7 +106,7 @@ def step(mean: Array, scales: Array, tolerance: float, old: Descent) -> Descent:
     radius = jnp.where((quality > _GOOD) & ~inside, _GROW * old.radius, old.radius)
     radius = jnp.where(quality > _POOR, radius, _SHRINK * old.size)
     radius = jnp.where(first, jnp.sqrt(value), radius)
-    blind = jnp.where(unseen, old.blind + (~first & (inside | ~kept)), 0)
+    blind = jnp.where(unseen, old.blind + jnp.int32(~first & (inside | ~kept)), 0)
 
     def target(size: Array) -> Array:
         floor = enough * tolerance**0.6 + (4 * len(mean) * epsilon(value)) ** 2
@@ -131,7 +131,7 @@ def step(mean: Array, scales: Array, tolerance: float, old: Descent) -> Descent:
         value=choose(value - jnp.where(last, descent - bend, 0), old.value),
         noise=choose(noise, old.noise),
         residual=choose(newton.initial_size, old.residual),
-        steps=old.steps + old.active,
+        steps=old.steps + jnp.int32(old.active),
         active=old.active & ~ends,
         basis=choose(factors.u, old.basis),
         move=move,

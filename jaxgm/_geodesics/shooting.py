@@ -56,9 +56,10 @@ def _optimise(
             return _loss(chart, jnp.where(hopeful(run), x, 0), jnp.where(hopeful(run), target, 0))
 
         value, gradient = jax.value_and_grad(loss)(run.x)
-        updates, state = optimizer.update(
-            gradient, run.state, run.x, value=value, grad=gradient, value_fn=loss
-        )
+        with jax.numpy_dtype_promotion("standard"):  # optax's line searches mix precisions.
+            updates, state = optimizer.update(
+                gradient, run.state, run.x, value=value, grad=gradient, value_fn=loss
+            )
         miss = jnp.sqrt(2 * value)
         better, progress = miss < run.miss, miss < (1 - _PROGRESS) * run.milestone
         stuck = jnp.linalg.norm(gradient) < eps**0.5 * miss  # At a false minimum.
@@ -88,13 +89,13 @@ def _optimise(
     return run.best, run.miss, jnp.maximum(run.steps, 0), status
 
 
-def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solution:
+def _search(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> tuple:
     """`arrays` holds one pair, then `init` if there is one. Kernels see them as a single lane."""
     lanes = [a[..., None] for a in arrays]
     pair, init = Pair(*lanes[:4]), lanes[4:]
     whitened = pair.whitened()
-    guess, charts = aim(*lax.stop_gradient(whitened))
-    first = lax.stop_gradient(pack(*whiten_velocity(pair.chol_p, *init)) if init else guess)[:, 0]
+    guess, charts = aim(*whitened)
+    first = (pack(*whiten_velocity(pair.chol_p, *init)) if init else guess)[:, 0]
 
     def chart_at(index: Array) -> Chart:
         return Chart(charts.staged[index], charts.cut[index])
@@ -102,7 +103,7 @@ def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solu
     def attempt(state: Any) -> Any:
         tried, _, _, spent, _ = state
         chart = chart_at(tried)
-        target = chart(*lax.stop_gradient(whitened))
+        target = chart(*whitened)
         x, miss, steps, status = _optimise(optimizer, max_steps - spent, chart, first, target)
         return tried + 1, x, miss, spent + steps, status
 
@@ -110,13 +111,20 @@ def _shoot_pair(optimizer: Any, max_steps: int, arrays: Sequence[Array]) -> Solu
     tried, x, miss, steps, status = lax.while_loop(
         lambda s: (s[4] == int(Status.STALLED)) & (s[0] < len(charts.cut)), attempt, state
     )
-    chart = chart_at(tried - 1)
-
     valid = jnp.stack([jnp.isfinite(a).all() for a in arrays]).all()
-    status = jnp.where(valid, status, int(Status.INVALID_INPUT))
-    velocity = unpack(nan_unless(status == 0, tracking(chart, x, chart(*whitened)))[:, None])
-    tangent = Tangent._unchecked(*(a[..., 0] for a in colour_velocity(pair.chol_p, *velocity)))
-    return Solution(root(metric(velocity, velocity)[0]), tangent, status, steps, miss)
+    return x, *chart_at(tried - 1), jnp.where(valid, status, int(Status.INVALID_INPUT)), steps, miss
+
+
+@partial(jnp.vectorize, signature="(n),(),(),(),(k),(k,k),(k),(k,k)->(),(k),(k,k)")
+def _hit(x: Array, staged: Array, cut: Array, status: Array, *arrays: Array) -> tuple[Array, ...]:
+    """The length and the velocity, which follow the pair as it moves.
+
+    This is outside the search's loop over chunks, in which JAX 0.9 gets second derivatives wrong.
+    """
+    pair, chart = Pair(*(a[..., None] for a in arrays)), Chart(staged, cut)
+    velocity = unpack(nan_unless(status == 0, tracking(chart, x, chart(*pair.whitened())))[:, None])
+    tangent = (a[..., 0] for a in colour_velocity(pair.chol_p, *velocity))
+    return root(metric(velocity, velocity)[0]), *tangent
 
 
 @partial(jax.jit, static_argnames=("optimizer", "max_steps"))
@@ -146,6 +154,10 @@ def shoot(
             f"`optimizer` must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}."
         )
     arrays = leaves(p=p, q=q) if init is None else leaves(p=p, q=q, init=init)
-    shoot_pair = partial(_shoot_pair, optax.with_extra_args_support(optimizer or _LBFGS), max_steps)
+    search = partial(_search, optax.with_extra_args_support(optimizer or _LBFGS), max_steps)
     with jax.default_matmul_precision("highest"):
-        return item_by_item(shoot_pair, arrays, (1, 2) * (len(arrays) // 2))
+        ranks = (1, 2) * (len(arrays) // 2)
+        *found, status, steps, miss = item_by_item(search, lax.stop_gradient(arrays), ranks)
+        with jax.numpy_rank_promotion("allow"):
+            distance, *tangent = _hit(*found, status, *arrays[:4])
+    return Solution(distance, Tangent._unchecked(*tangent), status, steps, miss)

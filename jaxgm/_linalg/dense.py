@@ -176,7 +176,7 @@ def _from_columns(columns: list[Array]) -> Array:
 
 
 def cholesky(a: Array) -> Array:
-    """The lower-triangular L with L Lᵀ = a, which is symmetric. NaN if it is not positive definite."""
+    """The lower-triangular L with L Lᵀ = a, for a symmetric `a`. NaN unless positive definite."""
     if not unrolls(a, most=_ELIMINATED):
         return per_matrix(partial(lax.linalg.cholesky, symmetrize_input=False), a)
     columns = []

@@ -99,22 +99,21 @@ def _greedy(cost: Array, mass: Array) -> tuple[Tree, _Double]:
         rows, columns = (part.sum(0, keepdims=True) for part in (is_open[:m], is_open[m:]))
         row_ends = (columns == 1) | ((rows > 1) & jnp.where(tied, drip < 0, gap < 0))
         child, parent = jnp.where(row_ends, i, j), jnp.where(row_ends, j, i)
-        sign = jnp.where(row_ends, -1, 1).astype(jnp.int32)
         down = _at(length, parent)
         up = down + _at(length, child) + 1
         moved, new, kept = group == child, node == child, node == parent
         shift = jnp.where(moved, down + 1, 0)
-        left = jnp.where(tied, 0, jnp.maximum(sign * gap, 0))
+        left = jnp.where(tied, 0, jnp.maximum(jnp.where(row_ends, -gap, gap), 0))
         tree = Tree(
             jnp.where(new, i, tree.row),
             jnp.where(new, j, tree.column),
             jnp.where(new, jnp.where(row_ends, up, down), tree.out + shift),
             jnp.where(new, jnp.where(row_ends, down, up), tree.back + shift),
             jnp.where(kept, left, tree.flow),
-            jnp.where(kept, sign * drip, tree.trickle),
+            jnp.where(kept, jnp.where(row_ends, -drip, drip), tree.trickle),
             tree.visit + shift,
         )
-        potential = potential.plus(_Double(-sign * price, zero).only(moved))
+        potential = potential.plus(_Double(jnp.where(row_ends, price, -price), zero).only(moved))
         return tree, potential, jnp.where(moved, parent, group), jnp.where(kept, up + 1, length)
 
     bare = Tree(nought, nought + m, nought, nought, mass, trickle, nought)

@@ -82,7 +82,7 @@ def _(primals: Any, tangents: Any) -> Any:
 @jax.custom_jvp
 def _displacement(a: Array) -> Array:
     """Zero, with the derivative of `a`: the variable of a first-order Taylor expansion."""
-    return jnp.zeros_like(a)
+    return 0 * a  # Under `vmap` a constant would have no batch axis, where its derivative has one.
 
 
 _displacement.defjvp(lambda a, da: (_displacement(*a), da[0] * _last_order(*a)))

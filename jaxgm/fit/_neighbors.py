@@ -40,7 +40,9 @@ def _least(table: Array, m: int) -> Array:
     if groups < 2 * m or width % groups or jax.default_backend() != "cpu":
         return lax.top_k(-table, m)[1]
     _, chosen = lax.top_k(-table.reshape(rows, -1, groups).min(1), m)
-    places = (chosen[:, :, None] + jnp.arange(0, width, groups)[None, None]).reshape(rows, -1)
+    places = (chosen[:, :, None] + jnp.arange(0, width, groups, chosen.dtype)[None, None]).reshape(
+        rows, -1
+    )
     _, best = lax.top_k(-jnp.take_along_axis(table, places, 1, mode="promise_in_bounds"), m)
     return jnp.take_along_axis(places, best, 1)
 

@@ -80,7 +80,7 @@ def seeded(
         state = maximise(state, expect(state, 1, x, weights, count)[0])
         return tied(state, (state.weights * state.scales**2).sum())
 
-    start = gauged.with_components(alive, centres, None)
+    start = gauged.with_components(alive.astype(x.dtype), centres, None)
     start = tied(start, (weights * nearest).sum() / weights.sum() / dim)
     state = lax.fori_loop(0, _LLOYD_STEPS, lloyd, start)
     return state._replace(scales=widened(state.scales, covariance, dim))

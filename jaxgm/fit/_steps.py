@@ -168,7 +168,7 @@ def _over_chunks(
         # The last chunk is moved back to fit. The rows that it repeats get no weight.
         start = jnp.minimum(i * size, n - size)
         weights, *chunks = (lax.dynamic_slice_in_dim(x, start, size) for x in rows)
-        fresh = start + jnp.arange(size) >= i * size
+        fresh = start + jnp.arange(size, dtype=jnp.int32) >= i * size
         sums, outputs = visit(carry[0], jnp.where(fresh, weights, 0), *chunks)
         place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return sums, jax.tree.map(place, carry[1], outputs)
@@ -216,7 +216,9 @@ def expect(
         shares, totals = shares * weights[None], sums.features
         if parts == 2:
             best, inner = scores.best, scores.share * weights
-            shares = jnp.where(jnp.arange(len(shares))[:, None] == best[None], 0, shares)
+            shares = jnp.where(
+                jnp.arange(len(shares), dtype=best.dtype)[:, None] == best[None], 0, shares
+            )
             in_own = (points - state.centres[best]) * frames.whitener[best]
             z = jnp.where(frames.own[best][:, None], in_own, points)
             totals = totals.at[best, 1].add(inner[:, None] * _features(z, covariance, 1))
@@ -254,7 +256,7 @@ def expect_among(
             table, offered = (jnp.take_along_axis(x, places, 1) for x in (table, offered))
         shares, scores = _responsibilities(table, 1)
         shares = jnp.where(weights[:, None] > 0, shares * weights[:, None], 0)
-        inner = jnp.arange(keep)[None] == scores.best[:, None]
+        inner = jnp.arange(keep, dtype=scores.best.dtype)[None] == scores.best[:, None]
         features = shares[..., None] * _features(white(offered), "spherical", 2)
         likelihood = sums.log_likelihood + _total(weights, scores)
         sums = Sums(sums.features.at[offered, inner.astype(jnp.int32)].add(features), likelihood)

@@ -72,3 +72,13 @@ def test_batch_shapes():
     p, q = wishart(0, 70, 1), wishart(1, 3, 1)
     close(gm.shoot(p[:, None], q).distance, gm.fisher_rao(p[:, None], q), 1e-9)
     assert jax.eval_shape(gm.shoot, p[:0], q[0]).tangent.cov.shape == (0, 1, 1)
+
+
+def test_second_derivatives():
+    p, q = wishart(0, 2, 2), wishart(1, 2, 2)
+
+    def curvature(f):
+        gradient = jax.grad(lambda p: (f(p, q).distance ** 2).sum())
+        return jax.jit(lambda p: jax.jvp(gradient, (p,), (q,))[1])(p)
+
+    close(curvature(gm.shoot), curvature(gm.solve), 1e-6, 1e-8)
