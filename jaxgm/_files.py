@@ -1,6 +1,8 @@
 """What files and optional extras need, wherever they are used."""
 
 import os
+import signal
+import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,16 +28,43 @@ def needing(module: str, extra: str, purpose: str) -> Any:
 
 
 @contextmanager
+def _removed_if_killed(path: Path) -> Iterator[None]:
+    """A signal that nobody handles ends Python without running any `finally`."""
+
+    def end(number: int, _: Any) -> None:
+        path.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    unhandled = [n for n in numbers if may_handle and signal.getsignal(n) is signal.SIG_DFL]
+    for number in unhandled:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with _removed_if_killed(draft):
+        try:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_unpacked_size(archive: zipfile.ZipFile, max_gib: int) -> None:
+    if sum(entry.file_size for entry in archive.infolist()) > max_gib * 2**30:
+        raise ValueError(f"unpacks to more than the limit of {max_gib} GiB.")
 
 
 @contextmanager
@@ -46,6 +75,5 @@ def open_npz(path: Path, max_gib: int) -> Iterator[Any]:
             raise ValueError("not an .npz file, as np.savez writes.")
         file.seek(0)
         with np.load(file, allow_pickle=False) as archive:
-            if sum(entry.file_size for entry in archive.zip.infolist()) > max_gib * 2**30:
-                raise ValueError(f"unpacks to more than the limit of {max_gib} GiB.")
+            check_unpacked_size(archive.zip, max_gib)
             yield archive

@@ -4,15 +4,20 @@ import argparse
 import contextlib
 import os
 import platform
+import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import jax
 from platformdirs import user_cache_path
 
 from jaxgm import __version__
 from jaxgm._cli import compare, fit, study
-from jaxgm._cli.common import printable
+from jaxgm._cli.common import printable, say_remarks
 from jaxgm._io.errors import InputError
 
 
@@ -47,7 +52,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show_warning(usual: Callable[..., None], message: Warning | str, *details: Any) -> None:
+    """JAX warns of a damaged entry in its cache and keeps it, but writes a missing one again."""
+    found = re.match(
+        r"Error \w+ persistent compilation cache entry for '([\w.<>-]+)'", str(message)
+    )
+    if not found:
+        return usual(message, *details)
+    with contextlib.suppress(OSError):
+        for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{found[1]}-*-cache"):  # type: ignore[attr-defined]
+            entry.unlink()
+
+
 def _keep_compiled_code() -> None:
+    warnings.filterwarnings("always", "Error .* persistent compilation cache")
+    warnings.showwarning = partial(_show_warning, warnings.showwarning)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         # Code for one processor can crash on another that shares the home folder.
         folder = user_cache_path("jaxgm") / platform.node()
@@ -67,16 +86,19 @@ def run(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
         sys.stdout.flush()
-        for remark in args.remarks:  # Held back, so that a fault is the only line.
-            print(printable(remark), file=sys.stderr)
+        say_remarks(args)
     except InputError as error:
         print(f"jaxgm: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As under `| head`. Python would flush the output again as it exits.
+    except OSError as error:  # Every named file has its own message, so this is the output's.
+        # Python would flush the output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):  # As under `| head`.
+            return 141
+        print(f"jaxgm: {error.filename or 'standard output'}: {error.strerror}", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -1,13 +1,16 @@
 """What the commands share: options, remarks and printed tables."""
 
 import argparse
-from collections.abc import Callable, Sequence
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from jaxgm._io import tables
 from jaxgm._io.sources import Reader
 
 Add = Callable[..., Any]
@@ -28,14 +31,39 @@ def _share(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
 
-def add_columns(add: Add) -> None:
-    add("--columns", nargs="+", metavar="NAME", help="of a table (default: all that hold numbers)")
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(
+            "must be one that Python knows, such as shift_jis"
+        ) from None
+    return name
+
+
+def add_files(add: Add) -> None:
+    """How to read a table or a photograph."""
+    names: Any = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    add("--columns", **names, help="of a table (default: all that hold numbers)")
+    add("--exclude", **names, help="columns to leave out")
+    add("--skip-incomplete", action="store_true", help="leave out rows with a missing value")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark: . or ,")
+    add("--encoding", type=_encoding, help="of a table (default: UTF-8, UTF-16 or Windows-1252)")
+    add("--sheet", metavar="NAME", help="of an .xlsx that has several")
+    add("--bits", type=whole_number(8, 16), metavar="N", help="used by 16-bit grey photographs")
 
 
 def add_reading(add: Add, patch: int | None) -> None:
-    add("--by", metavar="COLUMN", help="one Gaussian for each value in this column of a table")
+    """How to make Gaussians of them."""
+    add(
+        "--by",
+        action="append",
+        metavar="COLUMN",
+        help="one Gaussian for each value in this column of a table; repeat it for several",
+    )
     add("--exact-labels", action="store_true", help="let groups differ by letter case alone")
-    add_columns(add)
+    add_files(add)
     add(
         "--shrinkage",
         type=_share,
@@ -62,15 +90,23 @@ def printable(text: str) -> str:
 
 
 def reader(args: argparse.Namespace, paths: Sequence[Path]) -> Reader:
-    options = {
-        name: getattr(args, name)
-        for name in ("by", "exact_labels", "columns", "shrinkage", "patch")
-        if name in args
-    }
-    track = partial(tqdm, unit=" files", delay=3, leave=False, disable=None)
-    made = Reader(**options, tell=args.remarks.append, track=track)
-    made.check_options(paths)
+    def given(names: Iterable[str]) -> dict[str, Any]:
+        return {name: x for name in names if (x := getattr(args, name, None)) is not None}
+
+    made = Reader(
+        tables.Options(**given(field.name for field in dataclasses.fields(tables.Options))),
+        **given(("shrinkage", "patch", "bits")),
+        tell=args.remarks.append,
+        track=partial(tqdm, unit=" files", delay=3, leave=False, disable=None),
+    )
+    made.prepare(paths)
     return made
+
+
+def say_remarks(args: argparse.Namespace) -> None:
+    """They are held back until the input has been checked, so that a fault is the only line."""
+    while args.remarks:
+        print(printable(args.remarks.pop(0)), file=sys.stderr, flush=True)
 
 
 def print_aligned(rows: Sequence[Sequence[Any]]) -> None:

@@ -115,6 +115,7 @@ def distance(args: argparse.Namespace) -> None:
     metric, items, labels = _prepare(args)
     shape = len(items[0]), len(items[-1])
     _check_size(args.out, shape[0] * shape[1])
+    common.say_remarks(args)
 
     def fill(table: np.ndarray) -> np.ndarray:
         with blaming(metric.__name__):
@@ -150,6 +151,7 @@ def nearest(args: argparse.Namespace) -> None:
     if k > len(database):
         raise InputError(f"{args.b}: holds {len(database)} items, so -k cannot be {k}.")
     _check_size(args.out, len(queries) * k)
+    common.say_remarks(args)
     with blaming(metric.__name__):
         distances, indices = map(np.asarray, gm.nearest(metric, queries, database, k))
     _count_failures(args, distances)

@@ -42,7 +42,7 @@ def of_fit(add: Add) -> None:
     )
     add("--labels", type=Path, metavar="FILE", help="each point's component, as .csv or .npy")
     add("--checkpoint", type=Path, metavar="FILE", help="an .npz to save to, and to resume from")
-    common.add_columns(add)
+    common.add_files(add)
     common.add_seed(add)
 
 
@@ -79,7 +79,8 @@ def fit(args: argparse.Namespace) -> None:
         if path:
             results.check_output(path, taken, suffixes)
             taken.append(path)
-    points = reader.points(args.points)
+    points, complete = reader.points(args.points)
+    common.say_remarks(args)
     try:
         with blaming(args.points):
             fitted = getattr(gm.fit, method)(jax.random.key(args.seed), points, **settings)
@@ -93,7 +94,10 @@ def fit(args: argparse.Namespace) -> None:
     elif args.out:
         results.write(args.out, fitted.means, {"names": names}, rows)
     if args.labels:
-        labels = np.asarray(fitted.predict(points))
+        labels = found = np.asarray(fitted.predict(points))
+        if complete is not None:  # A row that was skipped keeps its place.
+            labels = np.full(len(complete), -1, found.dtype)
+            labels[complete] = found
         results.write(args.labels, labels, {}, itertools.chain([["component"]], labels[:, None]))
     print(
         f"{method}: {fitted.n_components:,} {fitted.state.covariance} components for "

@@ -119,6 +119,7 @@ def study(args: argparse.Namespace) -> None:
     count = args.count or _DEFAULT_COUNT[args.solver]
     sets = _sets(args, count)
     results.make_folder(args.out)
+    common.say_remarks(args)
     studies = [_study_set(named, count, args) for named in sets]
     summaries = [result.summary for result in studies]
     document = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_FAULTS = ValueError, TypeError, EOFError, MemoryError, csv.Error, zipfile.BadZipFile, zlib.error
+_FAULTS = ValueError, TypeError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error
 
 
 class InputError(Exception):
@@ -20,5 +20,9 @@ def blaming(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: needs more memory than is free.") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not text in {error.encoding}. Name its --encoding.") from None
     except _FAULTS as error:
         raise InputError(f"{path}: {error}") from None

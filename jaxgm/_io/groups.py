@@ -1,13 +1,13 @@
 """A Gaussian for each group of a file's rows. It is NumPy, since each size would compile again."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxgm import _samples
 
+_BLOCK_NUMBERS = 2**21
 _LEAST_EIGENVALUE = 1e-13  # Of the correlations. Below it, a column is a combination of others.
 
 
@@ -18,24 +18,38 @@ class Group(NamedTuple):
     cov: np.ndarray
 
 
-def summarised(points: np.ndarray, labels: Sequence[str] | None) -> list[Group]:
-    if not (finite := np.isfinite(points).all(1)).all():
-        raise ValueError(f"row {finite.argmin()} holds NaN or infinity. Remove that row.")
-    members = defaultdict(list)
-    for row, label in enumerate(labels or []):
-        members[label].append(row)
+def _within_and_between(parts: Sequence[Group]) -> tuple[Any, Any, Any]:
+    """The mean of all their rows, and the two parts of its covariance."""
+    rows = np.array([part.rows for part in parts], float)
+    mean, between, _ = _samples.moments(np.array([part.mean for part in parts]), rows)
+    return (
+        mean,
+        sum(part.cov * share for part, share in zip(parts, rows / rows.sum(), strict=True)),
+        between,
+    )
 
-    def group(label: str | None, x: np.ndarray) -> Group:
-        return Group(label, len(x), *_samples.moments(np.asarray(x, float), np.ones(len(x)))[:2])
 
-    return [group(label, points[rows]) for label, rows in members.items()] or [group(None, points)]
+def summarised(label: str | None, points: np.ndarray, rows: Any) -> Group:
+    """A block at a time, so that the points are never copied whole."""
+    parts, size = [], 1 + _BLOCK_NUMBERS // points.shape[1]
+    for start in range(0, len(rows), size):
+        x = np.asarray(points[rows[start : start + size]], float)
+        if not (finite := np.isfinite(x).all(1)).all():
+            row = rows[start + int(finite.argmin())]
+            raise ValueError(f"row {row} holds NaN or infinity. Remove that row.")
+        parts.append(Group(label, len(x), *_samples.moments(x, np.ones(len(x)))[:2]))
+    mean, within, between = _within_and_between(parts)
+    return Group(label, len(rows), mean, within + between)
+
+
+def by_label(points: np.ndarray, labels: Sequence[str], groups: np.ndarray) -> list[Group]:
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    return [summarised(label, points, rows) for label, rows in zip(labels, members, strict=True)]
 
 
 def pooled_variances(groups: Sequence[Group]) -> np.ndarray:
     """A variance in each column's own unit: that within the groups, or else that between them."""
-    rows = np.array([g.rows for g in groups], float)
-    within = np.average([np.diag(g.cov) for g in groups], 0, rows)
-    between = np.diag(_samples.moments(np.array([g.mean for g in groups]), rows)[1])
+    within, between = map(np.diag, _within_and_between(groups)[1:])
     return np.where(within > 0, within, between)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from jaxgm._io import arrays, groups, images, tables
 from jaxgm._io.errors import InputError, blaming
 from jaxgm._mixture import Mixture
 from jaxgm.study._inputs import PIXEL_FEATURES, image_moments, patch_moments, pixel_features
+
+_LISTED = 12  # Columns, in a remark.
 
 
 class NamedSet(NamedTuple):
@@ -41,45 +43,50 @@ def _is_photograph(path: Path) -> bool:
 class Reader:
     """The options for reading. `tell` takes remarks for the user. `track` wraps slow loops."""
 
-    by: str | None = None
-    columns: list[str] | None = None
-    exact_labels: bool = False
+    of_tables: tables.Options = field(default_factory=tables.Options)
     shrinkage: float | str = 0.0
     patch: int | None = None
+    bits: int = 0  # Of 16-bit photographs. 0 leaves it to `prepare`.
     tell: Callable[[str], None] = print
     track: Callable[[Any], Any] = iter
-    names: list[str] | None = (
-        None  # Of the first table's columns. Later ones are put in that order.
-    )
+    # Of the first table's columns. Later ones are put in that order.
+    names: list[str] | None = None
 
-    def _table(self, path: Path) -> tuple[np.ndarray, list[str] | None]:
-        table = tables.read_table(path, self.by, self.columns)
-        if not self.exact_labels:
-            tables.check_spelling(table.groups or [])
+    def _table(self, path: Path) -> tables.Table:
+        table = tables.read_table(path, self.of_tables)
         points = tables.in_order_of(table, self.names)
         self.names = self.names or table.columns
-        listed = ", ".join(table.columns[:12]) if table.columns else "columns with no header"
-        skipped = f"; left out the text in {', '.join(table.skipped)}" if table.skipped else ""
-        self.tell(f"{path}: {len(points):,} rows of {points.shape[1]} ({listed}){skipped}")
-        return points, table.groups
+        listed = ", ".join(table.columns[:_LISTED]) if table.columns else "columns with no header"
+        listed += ", ..." * (len(table.columns or []) > _LISTED)
+        skipped = len(table.complete) - len(points)
+        left_out = table.left_out + [f"{skipped:,} incomplete row{'s' * (skipped > 1)}"] * (
+            skipped > 0
+        )
+        remark = f"; left out {', '.join(left_out)}" if left_out else ""
+        self.tell(f"{path}: {len(points):,} rows of {points.shape[1]} ({listed}){remark}")
+        return table._replace(points=points)
 
-    def points(self, path: Path) -> np.ndarray:
+    def points(self, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+        """The points and, for a table, which of its rows they are."""
         with blaming(path):
             if path.is_dir() or path.suffix.lower() == ".npz":
                 raise ValueError("points must be in a table, an .npy or one photograph.")
+            if path.suffix.lower() == ".npy":
+                return arrays.read_npy(path), None
             if not _is_photograph(path):
-                return (
-                    arrays.read_npy(path) if path.suffix.lower() == ".npy" else self._table(path)[0]
-                )
+                table = self._table(path)
+                return table.points, table.complete
             self.names = list(PIXEL_FEATURES)
-            return pixel_features(images.read_image(path))
+            return pixel_features(images.read_image(path, self.bits)), None
 
     def _groups(self, path: Path) -> list[groups.Group]:
         with blaming(path):
-            is_table = path.suffix.lower() in tables.SUFFIXES
-            points, labels = self._table(path) if is_table else (arrays.read_npy(path), None)
+            table = self._table(path) if path.suffix.lower() in tables.SUFFIXES else None
+            points = table.points if table else arrays.read_npy(path)
             arrays.check_dimension(points.shape[1])
-            return groups.summarised(points, labels)
+            if table and table.labels:
+                return groups.by_label(points, table.labels, table.groups)
+            return [groups.summarised(None, points, range(len(points)))]
 
     def _of_groups(
         self, path: Path, own: list[groups.Group], every: list[groups.Group]
@@ -93,7 +100,7 @@ class Reader:
         files, moments = _photographs(path), []
         for file in self.track(files):
             with blaming(file):
-                moments.append(image_moments(images.read_image(file)))
+                moments.append(image_moments(images.read_image(file, self.bits)))
         return NamedSet(str(path), _stacked(moments), [file.name for file in files])
 
     def _patches(self, paths: Sequence[Path], size: int) -> list[NamedSet]:
@@ -101,7 +108,9 @@ class Reader:
         pools = defaultdict(list)
         for path in self.track([file for given in paths for file in _photographs(given)]):
             with blaming(path):
-                means, covariances, corners = patch_moments(images.read_image(path), size)
+                means, covariances, corners = patch_moments(
+                    images.read_image(path, self.bits), size
+                )
             opaque = np.isfinite(means).all(1)
             labels = [f"{path.name}, patch at row {i}, column {j}" for i, j in corners[opaque]]
             kind = "colour" if means.shape[1] == 5 else "grey"
@@ -133,12 +142,24 @@ class Reader:
         with blaming(path):
             return NamedSet(str(path), *arrays.read_npz(path, weighted))
 
-    def check_options(self, paths: Sequence[Path]) -> None:
-        """An option that no file would use is a mistake."""
+    def prepare(self, paths: Sequence[Path]) -> None:
+        """Refuse an option that no file would use, and settle what the photographs must share."""
         if not any(path.suffix.lower() in tables.SUFFIXES for path in paths):
-            for name in "by", "columns":
-                if getattr(self, name):
-                    raise InputError(f"--{name} is for a table: a .csv, .tsv or .txt.")
+            for name, value in vars(self.of_tables).items():
+                if value != getattr(tables.Options, name) and name != "exact_labels":
+                    raise InputError(
+                        f"--{name.replace('_', '-')} is for a table: {', '.join(tables.SUFFIXES)}."
+                    )
+        if self.bits:
+            return
+        # One depth for all, or a dark photograph would be brightened.
+        for file in (file for path in filter(_is_photograph, paths) for file in _photographs(path)):
+            with blaming(file):
+                self.bits = max(self.bits, images.bits_used(file))
+        if 0 < self.bits < 16:
+            self.tell(
+                f"The 16-bit photographs hold {self.bits}-bit data. --bits 16 overrules that."
+            )
 
     def sets(self, paths: Sequence[Path]) -> list[NamedSet]:
         """A set for each file, except that the patches of photographs are pooled."""

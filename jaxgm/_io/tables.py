@@ -1,231 +1,165 @@
-"""A table of measurements, as a spreadsheet or a person saves it."""
+"""A table of measurements, as a spreadsheet or a person saves it: its points, and their groups."""
 
-import csv
-import io
-import itertools
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-SUFFIXES = ".csv", ".tsv", ".txt"
-_MAX_BYTES = 2**28
-_SAMPLE_ROWS = 200
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-inf"}
-_SPACES = " \u00a0\u202f'"  # Between thousands.
+from jaxgm._io import header, numbers
+from jaxgm._io.cells import SAMPLE_ROWS, Row, Sheet, open_sheet
+from jaxgm._io.header import key
+from jaxgm._io.numbers import Place, is_missing, is_number, is_whole
+
+SUFFIXES = ".csv", ".tsv", ".txt", ".data", ".xlsx"
+_BLOCK_CELLS = 2**10  # Held as text at once. More would keep the garbage collector busy.
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?id([\W_].*)?|index|idx|row|n[or]\.?|#|unnamed: 0)|.*[a-z]I[dD]"
+)
+_SUMMARY = re.compile(r"(?i)total|sum|mean|average")
+_LEAST_COUNTED, _LEAST_SUMMED = 10, 5  # Fewer rows may count up, or add up, by chance.
 
 
-def _number_pattern(decimal: str, grouping: str) -> re.Pattern:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{3}})+"
-    return re.compile(rf"[-+−]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+@dataclass(frozen=True)
+class Options:
+    """Each is named for the command's option. None leaves it to be found from the file."""
 
-
-_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+    by: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    exact_labels: bool = False
+    skip_incomplete: bool = False
+    header: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
 
 class Table(NamedTuple):
     points: np.ndarray
     columns: list[str] | None  # None if there is no header.
-    groups: list[str] | None
-    skipped: list[str]  # Columns of text.
+    labels: list[str]  # Of the groups, if there are any.
+    groups: np.ndarray  # Each point's index in `labels`.
+    complete: np.ndarray  # For each row of the file, whether it is a point.
+    left_out: list[str]  # Columns, in words.
 
 
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+class _Layout(NamedTuple):
+    """A sheet's data starts after `start` rows. `top` is its first rows."""
 
+    sheet: Sheet
+    start: int
+    top: list[Row]
+    names: list[str] | None
+    width: int
 
-def _is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _PATTERNS.values())
+    def title(self, column: int) -> str:
+        return repr(self.names[column]) if self.names else str(column + 1)
 
+    def sample(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.top if column < len(row.cells)]
 
-def _rows(text: str, separator: str, most: int | None = None) -> list[Row]:
-    """Those that are not blank."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return list(itertools.islice((row for row in rows if any(row.cells)), most))
-
-
-def _usual_width(rows: Sequence[Row]) -> int:
-    counts = Counter(len(row.cells) for row in reversed(rows))  # A tie goes to the later rows.
-    return counts.most_common(1)[0][0]
-
-
-def _split(text: str) -> tuple[str, list[Row]]:
-    """The separator that parts most rows around a number. A comma may be a decimal mark."""
-    if not _rows(text, ",", 1):
-        raise ValueError("is empty.")
-    for separator in "\t;|, ":
-        sample = _rows(text, separator, _SAMPLE_ROWS)
-        parted = sum(len(row.cells) > 1 and any(map(_is_number, row.cells)) for row in sample)
-        if parted and parted >= sum(any(map(str.isdigit, "".join(r.cells))) for r in sample) / 2:
-            return separator, _rows(text, separator)
-    return ";", _rows(text, ";")
-
-
-def _is_heading(row: Row) -> bool:
-    """Whether it has words and no numbers."""
-    return not any(map(_is_number, row.cells)) and any(_key(c) not in _MISSING for c in row.cells)
-
-
-def _header(rows: list[Row], by: str | None) -> tuple[list[str] | None, list[Row]]:
-    """The column names, if there are any, and the rows of data. Titles above them are dropped."""
-    top = rows[:_SAMPLE_ROWS]
-    if by is not None:
-        for i, row in enumerate(top):
-            if _key(by) in map(_key, row.cells) and sum(map(bool, row.cells)) > 1:
-                return row.cells, rows[i + 1 :]
-    filled = Counter(sum(map(bool, row.cells)) for row in reversed(top)).most_common(1)[0][0]
-    # A header may leave its first cell empty, above the row names.
-    least = max(min(2, filled), filled - 1)
-    found = [
-        i for i, row in enumerate(top) if _is_heading(row) and sum(map(bool, row.cells)) >= least
-    ]
-    start = next((i for i, row in enumerate(top) if not _is_heading(row)), len(top))
-    if found and (
-        found[0] < start or all(len(r.cells) < filled or _is_heading(r) for r in top[: found[0]])
-    ):
-        i = max(i for i in found if i < max(start, found[0] + 1))
-        return rows[i].cells, rows[i + 1 :]
-    if start == len(top):
-        return None, rows
-    first, rest = rows[start], rows[start + 1 :]
-    names = first.cells[1:] if not first.cells[0] else first.cells
-    if len(names) > 1 and names == list(map(str, range(len(names)))):  # pandas' default names.
-        if names is first.cells and all(
-            c.lstrip("-").isdigit() for r in top[start:] for c in r.cells
-        ):
-            raise ValueError(
-                f"line {first.line} may be a header or a point. Give the columns names."
-            )
-        return first.cells, rest
-    if (
-        start
-        and len(first.cells) == 2
-        and all(c.lstrip("-").isdigit() for r in top[start:] for c in r.cells)
-    ):
-        raise ValueError(
-            f"line {first.line} may be one number with a decimal comma, or two numbers. "
-            "Use decimal points, or name both columns."
-        )
-    return None, rows[start:]
-
-
-def _find(names: list[str] | None, name: str) -> int:
-    places = [i for i, own in enumerate(names or []) if _key(own) == _key(name)]
-    if len(places) != 1:
+    def find(self, name: str) -> int:
+        """With no header, a column is known by its number."""
+        names = self.names or [str(i + 1) for i in range(self.width)]
+        places = [i for i, own in enumerate(names) if key(own) == key(name)]
+        if len(places) == 1:
+            return places[0]
         listed = (
-            f"Its columns are: {', '.join(filter(None, names))}." if names else "Add a header row."
+            ", ".join(filter(None, names)) if self.names else f"1 to {self.width}, with no header"
         )
-        raise ValueError(
-            f"has {'several columns' if places else 'no column'} named {name!r}. {listed}"
-        )
-    return places[0]
+        kind = "several columns" if places else "no column"
+        raise ValueError(f"has {kind} named {name!r}. Its columns are: {listed}.")
+
+    def blocks(self) -> Iterator[list[Row]]:
+        """The rows of data, each filled out to the width."""
+        rows = islice(self.sheet.rows(), self.start, None)
+        while block := list(islice(rows, 1 + _BLOCK_CELLS // self.width)):
+            for line, cells in block:
+                if len(cells) < self.width:
+                    cells += [""] * (self.width - len(cells))
+                elif len(cells) > self.width and any(cells[self.width :]):
+                    raise ValueError(
+                        f"line {line} has {len(cells)} cells, where others have {self.width}."
+                    )
+            yield block
+
+    def cells(self, block: list[Row], columns: list[int]) -> tuple[list[str], Place]:
+        def place(index: int) -> str:
+            row, column = divmod(index, len(columns))
+            return f"line {block[row].line}, column {self.title(columns[column])}:"
+
+        return [cells[i] for _, cells in block for i in columns], place
 
 
-def _decimal_mark(cells: list[str], place: Callable[[int], str], separator: str) -> str:
-    """The one that every cell fits. It raises if there is none, or if it could be either."""
-    fits = {mark: set(filter(p.fullmatch, cells)) for mark, p in _PATTERNS.items()}
-    only = {mark: fits[mark] - fits[other] for mark, other in (".,", ",.")}
-    if only["."] or only[","]:
-        mark = max(only, key=lambda mark: len(only[mark]))
-    else:
-        marks = {m for m in ".," if any(m in cell for cell in fits["."])}
-        mark = "," if separator == ";" and "," in marks else "."
-        if marks and (marks != {mark} or (mark == "." and separator == ";")):
-            cell = next(c for c in cells if c in fits["."] and {".", ","} & set(c))
-            raise ValueError(
-                f"{place(cells.index(cell))} {cell!r} may have decimals or a thousands separator. "
-                "Save the table with commas between the cells, decimal points and no separator."
-            )
-    for i, cell in enumerate(cells):
-        if cell not in fits[mark]:
-            problem = "the cell is empty" if not cell else f"{cell!r} is not a number"
-            if _is_number(cell):
-                problem = f"{cell!r} does not have the other cells' decimal mark"
-            raise ValueError(f"{place(i)} {problem}. Mend or remove that row, or choose --columns.")
-    return mark
-
-
-def _numbers(rows: list[Row], used: list[int], titles: list[str], separator: str) -> np.ndarray:
-    cells = [row.cells[i] for row in rows for i in used]
-
-    def place(index: int) -> str:
-        return f"line {rows[index // len(used)].line}, column {titles[used[index % len(used)]]}:"
-
-    if separator == ";" or re.search(r"[^-+.\deE\n]|\n\n", "\n".join(["", *cells, ""])):
-        mark = _decimal_mark(cells, place, separator)
-        tidy = str.maketrans(f"−{mark}", "-.", _SPACES + ".,".replace(mark, ""))
-        cells = [cell.translate(tidy) for cell in cells]
-    values = np.empty(len(cells))
-    for i, cell in enumerate(cells):
-        try:
-            values[i] = float(cell)
-        except ValueError:
-            values[i] = np.nan
-    if not (finite := np.isfinite(values)).all():
-        i = int(finite.argmin())
-        raise ValueError(f"{place(i)} {cells[i]!r} is not a number. Mend or remove that row.")
-    return values.reshape(len(rows), -1)
-
-
-def read_table(path: Path, by: str | None, columns: Sequence[str] | None) -> Table:
-    """The columns of numbers, or those named, and each row's group in the column `by`."""
-    from charset_normalizer import from_path
-
-    if path.stat().st_size > _MAX_BYTES:
-        raise ValueError("is past the limit of 256 MiB for a table. Save its points as an .npy.")
-    decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None:
-        raise ValueError("is not text. Save it as CSV in UTF-8.")
-    separator, rows = _split(str(decoded))
-    names, rows = _header(rows, by)
-    if not any(_is_number(cell) for row in rows for cell in row.cells):
-        raise ValueError("has no rows of numbers.")
-    group = None if by is None else _find(names, by)
-    width = len(names) if names else _usual_width(rows)
-    if names and names[0] and all(len(row.cells) == width + 1 and row.cells[-1] for row in rows):
-        if any(_is_number(row.cells[0]) for row in rows):
-            raise ValueError(f"its rows have {width + 1} cells, but its header has {width} names.")
-        names, width, group = ["", *names], width + 1, None if group is None else group + 1  # R's.
-    for line, cells in rows:
-        if any(cells[width:]):
-            raise ValueError(f"line {line} has {len(cells)} cells, where others have {width}.")
-        cells += [""] * (width - len(cells))
-    titles = [repr(name) for name in names] if names else [str(i + 1) for i in range(width)]
-    # A column with no name, under a header, holds row names.
-    named = [i for i in range(width) if i != group and (not names or names[i])]
-    numeric = [i for i in named if any(_is_number(row.cells[i]) for row in rows)]
-    used = [_find(names, name) for name in columns] if columns else numeric
-    if not used:
-        raise ValueError("has no column of numbers.")
-    if group is not None and (blank := next((row for row in rows if not row.cells[group]), None)):
-        raise ValueError(
-            f"line {blank.line}, column {titles[group]} is empty. Give the row a group."
-        )
-    return Table(
-        _numbers(rows, used, titles, separator),
-        names and [names[i] for i in used],
-        None if group is None else [unicodedata.normalize("NFC", row.cells[group]) for row in rows],
-        []
-        if columns
-        else [titles[i] for i in named if i not in used and any(r.cells[i] for r in rows)],
+def _layout(path: Path, options: Options) -> _Layout:
+    sheet = open_sheet(path, options.encoding, options.decimal, options.sheet)
+    top = list(islice(sheet.rows(), SAMPLE_ROWS))
+    if not top:
+        raise ValueError("is empty.")
+    names, start = header.find(
+        top, [*options.by, *options.columns, *options.exclude], options.header
     )
+    top = top[start:]
+    if not any(is_number(cell) for row in top for cell in row.cells):
+        raise ValueError("has no rows of numbers.")
+    width = len(names) if names else header.usual([len(row.cells) for row in top])
+    parted_numbers = all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row.cells)) for row in top)
+    may_be_one = sheet.separator == "," and len(names or []) < 2 and options.decimal is None
+    if may_be_one and parted_numbers and (wide := next((r for r in top if r.cells[1:]), None)):
+        raise ValueError(
+            f"line {wide.line} may be one number with a decimal comma, or two numbers. For one, "
+            "pass --decimal ',', and for two --decimal '.'."
+        )
+    if names and names[0] and all(len(row.cells) == width + 1 and row.cells[-1] for row in top):
+        firsts = [row.cells[0] for row in top]
+        counted = len(set(firsts)) == len(firsts) and all(map(is_whole, firsts))
+        if not counted and any(map(is_number, firsts)):
+            raise ValueError(f"its rows have {width + 1} cells, but its header has {width} names.")
+        names, width = ["", *names], width + 1  # R writes no name above the names of its rows.
+    return _Layout(sheet, start, top, names, width)
 
 
-def check_spelling(groups: Sequence[str]) -> None:
+def _columns(layout: _Layout, options: Options) -> tuple[list[int], list[int], list[str]]:
+    """Those to use, those that are empty so far, and in words those that are left out unasked."""
+    others = {layout.find(name) for name in (*options.by, *options.exclude)}
+    if options.columns:
+        return [i for i in map(layout.find, options.columns) if i not in others], [], []
+    used, empty, left_out = [], [], []
+    for i in range(layout.width):
+        name, cells = layout.names[i] if layout.names else None, layout.sample(i)
+        if i in others or name == "":  # A column with no name, under a header, holds row names.
+            continue
+        if all(map(is_missing, cells)):
+            empty.append(i)
+        elif not any(map(is_number, cells)):
+            left_out.append(f"the text in {layout.title(i)}")
+        elif (
+            name
+            and _IDENTIFIER.fullmatch(name)
+            and all(is_whole(c) or not is_number(c) for c in cells)
+        ):
+            left_out.append(f"the identifier {layout.title(i)}")
+        else:
+            used.append(i)
+    return used, empty, left_out
+
+
+def _incomplete(place: str, cell: str) -> ValueError:
+    problem = f"{cell!r} is not a number" if cell else "the cell is empty"
+    return ValueError(f"{place} {problem}. Mend that row, or pass --skip-incomplete.")
+
+
+def _check_spelling(labels: Sequence[str]) -> None:
     """Two such labels may be one group typed twice, or two groups, as are genotypes Aa and aa."""
     seen: dict[str, str] = {}
-    for label in dict.fromkeys(groups):
-        plain = _key(unicodedata.normalize("NFKC", label)).strip(".\0")
+    for label in labels:
+        plain = key(unicodedata.normalize("NFKC", label)).strip(".\0")
         if seen.setdefault(plain, label) != label:
             raise ValueError(
                 f"the groups {seen[plain]!r} and {label!r} differ only in how they are typed. "
@@ -233,17 +167,95 @@ def check_spelling(groups: Sequence[str]) -> None:
             )
 
 
+def _check_counters(layout: _Layout, used: list[int], points: np.ndarray) -> None:
+    """A column of all the whole numbers in a range, once each, may be an identifier."""
+    n = len(points)
+    if n < _LEAST_COUNTED or len(used) < 2:
+        return
+    for i in np.flatnonzero(np.ptp(points, 0) == n - 1):
+        if (np.diff(np.sort(points[:, i])) == 1).all():
+            title = layout.title(used[i])
+            raise ValueError(
+                f"column {title} counts the rows, so it may be an identifier or a variable. Pass "
+                f"--exclude {title} to leave it out, or name it in --columns to keep it."
+            )
+
+
+def _check_last_row(last: Row, points: np.ndarray) -> None:
+    """A spreadsheet often ends in a summary of its rows."""
+    if len(points) < _LEAST_SUMMED:
+        return
+    total = points[:-1].sum(0)
+    is_total, is_mean = (
+        np.allclose(points[-1], x, 1e-2, 0) for x in (total, total / (len(points) - 1))
+    )
+    is_named = any(map(_SUMMARY.search, last.cells))
+    if (is_total and (is_named or np.count_nonzero(total) > 1)) or (is_mean and is_named):
+        kind = "totals" if is_total else "means"
+        raise ValueError(f"line {last.line} holds the {kind} of the rows above. Remove that row.")
+
+
+def read_table(path: Path, options: Options) -> Table:
+    """The columns of numbers, or those named. Only the numbers are ever held for the whole file."""
+    layout = _layout(path, options)
+    by, (used, empty, left_out) = list(map(layout.find, options.by)), _columns(layout, options)
+    if not used:
+        raise ValueError("has no column of numbers to use.")
+    blocks = (layout.cells(block, used) for block in layout.blocks())
+    mark = options.decimal or numbers.decimal_mark(blocks, layout.sheet.separator)
+
+    points, groups, complete = array("d"), array("i"), bytearray()
+    known: dict[tuple[str, ...], int] = {}
+    for block in layout.blocks():
+        cells, place = layout.cells(block, empty)
+        if late := next(filter(is_number, dict.fromkeys(cells)), None):
+            raise ValueError(
+                f"{place(cells.index(late))} the first number, after many missing values. Name the "
+                "column in --exclude, or in --columns with --skip-incomplete."
+            )
+        cells, place = layout.cells(block, used)
+        values = numbers.values(cells, mark, place)
+        if not options.skip_incomplete and (missing := np.flatnonzero(np.isnan(values))).size:
+            raise _incomplete(place(missing[0]), cells[missing[0]])
+        values = values.reshape(len(block), -1)
+        whole = ~np.isnan(values).any(1)
+        cells, place = layout.cells(block, by)
+        if "" in cells and not options.skip_incomplete:
+            raise _incomplete(place(cells.index("")), "")
+        if by:
+            texts = [unicodedata.normalize("NFC", cell) for cell in cells]
+            labels = list(zip(*(texts[i :: len(by)] for i in range(len(by))), strict=True))
+            whole &= list(map(all, labels))
+            groups.extend(known.setdefault(x, len(known)) for x in compress(labels, whole))
+        points.frombytes(values[whole].tobytes())
+        complete += whole.tobytes()
+
+    if not points:
+        raise ValueError("has no complete row.")
+    matrix = np.frombuffer(points).reshape(-1, len(used))
+    _check_last_row(block[-1], matrix)
+    if not options.columns:
+        _check_counters(layout, used, matrix)
+    for column in () if options.exact_labels else zip(*known, strict=True):
+        _check_spelling(column)
+    return Table(
+        matrix,
+        layout.names and [layout.names[i] for i in used],
+        [" / ".join(label) for label in known],
+        np.frombuffer(groups, np.intc),
+        np.frombuffer(complete, bool),
+        left_out,
+    )
+
+
 def in_order_of(table: Table, columns: list[str] | None) -> np.ndarray:
     """The points, with their columns as another table has them."""
-    if (
-        columns is None
-        or table.columns is None
-        or list(map(_key, columns)) == list(map(_key, table.columns))
-    ):
+    wanted, own = (list(map(key, names or [])) for names in (columns, table.columns))
+    if not wanted or not own or wanted == own:
         return table.points
-    if sorted(map(_key, columns)) != sorted(map(_key, table.columns)):
+    if sorted(wanted) != sorted(own) or len(set(own)) < len(own):
         raise ValueError(
-            f"has the columns {', '.join(table.columns)}, where an earlier table has "
-            f"{', '.join(columns)}. Give them the same names, or choose --columns."
+            f"has the columns {', '.join(table.columns or [])}, where an earlier table has "
+            f"{', '.join(columns or [])}. Give them the same names, or choose --columns."
         )
-    return table.points[:, [_find(table.columns, name) for name in columns]]
+    return table.points[:, list(map(own.index, wanted))]

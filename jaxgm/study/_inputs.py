@@ -35,7 +35,7 @@ def simulate_mixtures(
     rng, rising = np.random.default_rng([seed, *dims]), np.arange(1, len(dims) + 1)
     if weights is None:
         weights = np.resize([rising, np.ones_like(rising), rising[::-1]], (n, len(dims)))
-    return Mixture(weights, [_draw(rng, n, k) for k in dims])
+    return Mixture(as_array("weights", weights), [_draw(rng, n, k) for k in dims])
 
 
 def _draw(rng: np.random.Generator, n: int, k: int) -> Gaussian:

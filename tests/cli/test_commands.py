@@ -2,12 +2,15 @@
 
 import csv
 import os
+import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import jaxgm as gm
@@ -97,6 +100,58 @@ def test_photographs_and_folders(jaxgm):
     assert [line.split()[2] for line in lines[1:]] == ["a.png", "c.bmp", "b.PNG"]
 
 
+@pytest.mark.parametrize(("bits", "suffix"), [(12, "tif"), (10, "png"), (16, "pgm"), (12, "pgm")])
+def test_deep_photographs_are_read_as_their_8_bit_files(jaxgm, bits, suffix):
+    rng = np.random.default_rng(0)
+    for name, level in ("dark", 20), ("light", 200):
+        pixels = rng.normal(level, level / 8, (30, 40)).clip(0, 255).round()
+        Image.fromarray(pixels.astype("u1")).save(f"{name}8.png")
+        Image.fromarray((pixels * (2**bits - 1) / 255).round().astype("u2")).save(
+            f"{name}.{suffix}"
+        )
+    jaxgm("distance dark8.png light8.png --metric kl --out a.npy")
+    jaxgm(f"distance dark.{suffix} light.{suffix} --metric kl --out b.npy")
+    jaxgm(f"distance dark.{suffix} light8.png --metric kl --bits {bits} --out c.npy")
+    close((np.load("b.npy"), np.load("c.npy")), (np.load("a.npy"),) * 2, 1e-2)
+
+
+def test_12_bits_of_colour_are_refused_and_not_cut_to_4(jaxgm):
+    tifffile.imwrite(
+        "deep.tif", np.random.default_rng(0).integers(4096, size=(9, 9, 3), dtype="u2")
+    )
+    assert "only the top 8 bits" in jaxgm("distance deep.tif", status=1)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp", "xlsx"])
+def test_a_damaged_file_is_one_line(jaxgm, suffix):
+    path, rng = Path(f"a.{suffix}"), np.random.default_rng(0)
+    if suffix == "xlsx":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("other.txt", "no workbook")
+    else:
+        Image.fromarray(rng.integers(256, size=(200, 200, 3), dtype="u1")).save(path)
+        whole = path.read_bytes()
+        path.write_bytes(
+            b"\0\0\0\0".join(whole.rsplit(b"IDAT", 1)) if suffix == "png" else whole[:999]
+        )
+    (line,) = jaxgm(f"distance {path}", status=1).splitlines()
+    assert line.startswith(f"jaxgm: {path}: ")
+
+
+def test_the_rows_used_are_told_first_and_skipped_ones_keep_their_place(jaxgm, capsys, monkeypatch):
+    lines = Path("table.csv").read_text(encoding="utf-8").splitlines()
+    Path("holes.csv").write_text("\n".join([*lines[:3], "NA,a,1", *lines[3:]]), encoding="utf-8")
+    told, em = [], gm.fit.em
+    monkeypatch.setattr(
+        gm.fit, "em", lambda *x, **y: (told.append(capsys.readouterr().err), em(*x, **y))[1]
+    )
+    jaxgm("fit holes.csv --components 3 --skip-incomplete --labels l.npy")
+    assert told == [
+        "holes.csv: 150 rows of 2 (x, y); left out the text in 'kind', 1 incomplete row\n"
+    ]
+    assert np.flatnonzero(np.load("l.npy") < 0).tolist() == [2]
+
+
 def test_a_fit_is_a_mixture_for_the_other_commands(jaxgm):
     assert "egm: 3 spherical components for 150 points" in jaxgm(
         "fit table.csv --out a.npz --labels l.csv"
@@ -139,29 +194,64 @@ def test_a_fault_is_one_line_and_loses_nothing(jaxgm):
         "fit wide.npy --components 10": "fewer than the 10 components",
         "fit table.csv --checkpoint set.npz": "not a fit that jaxgm saved",
     }.items():
-        (last,) = jaxgm(arguments, status=1).splitlines()
+        *remarks, last = jaxgm(arguments, status=1).splitlines()
+        assert len(remarks) == ("--checkpoint" in arguments)  # That fault is met in the work.
         assert last.startswith("jaxgm: ")
         assert message in last
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_a_second_process_reuses_compiled_code(jaxgm, tmp_path):
-    cache = tmp_path / "cache"
+def in_a_process(cache, *command, **streams):
     settings = {
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "PYTHONPATH": str(Path(gm.__file__).parent.parent),
     }
-    command = [sys.executable, "-m", "jaxgm", "distance", "set.npz", "--metric", "wasserstein"]
-    runs = []
-    for _ in range(2):
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, check=True)
-        runs.append(
-            (
-                done.stdout,
-                done.stderr,
-                {p: p.stat().st_mtime_ns for p in cache.glob("*crossing*cache")},
-            )
-        )
-    assert runs[0] == runs[1]
-    assert runs[0][2]
-    assert not runs[0][1]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    return subprocess.run([sys.executable, *command], env=os.environ | settings, **streams)
+
+
+COMMAND = "-m", "jaxgm", "distance", "set.npz", "--metric", "wasserstein"
+
+
+def test_a_second_process_reuses_compiled_code_and_replaces_what_is_damaged(jaxgm, tmp_path):
+    def run():
+        done = in_a_process(tmp_path / "cache", *COMMAND)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return done.stdout, {
+            p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/*crossing*cache")
+        }
+
+    output, entries = run()
+    assert entries
+    assert run() == (output, entries)
+    for kept in 100, 0:
+        for entry in entries:
+            os.truncate(entry, kept)
+        assert run()[0] == output
+        assert all(entry.stat().st_size > 100 for entry in entries)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
+def test_a_full_standard_output_is_one_line(jaxgm, tmp_path):
+    with open("/dev/full", "w") as full:
+        done = in_a_process(tmp_path / "cache", *COMMAND, stdout=full)
+    assert (done.returncode, done.stderr) == (
+        1,
+        b"jaxgm: standard output: No space left on device\n",
+    )
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGINT"])
+def test_a_signal_leaves_no_draft(name, tmp_path):
+    (path := tmp_path / "kept.npy").write_text("earlier")
+    program = f"""
+import pathlib, signal
+from jaxgm._files import replacing
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+with replacing(pathlib.Path({str(path)!r})) as draft:
+    draft.write_text("half")
+    signal.raise_signal(signal.{name})
+"""
+    assert in_a_process(tmp_path, "-c", program).returncode == -getattr(signal, name)
+    assert [(p, p.read_text()) for p in tmp_path.iterdir()] == [(path, "earlier")]
