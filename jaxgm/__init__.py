@@ -24,7 +24,7 @@ from jaxgm._geodesics.solution import Solution, Status
 from jaxgm._mixture import Mixture
 from jaxgm._tangent import Tangent
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 __all__ = [
     "Clustering",
