@@ -6,7 +6,6 @@ which the constructors report.
 
 from collections.abc import Callable
 from functools import wraps
-from itertools import compress
 from typing import Any
 
 import jax
@@ -23,15 +22,9 @@ def _when_rounding(check: Callable[..., None]) -> Callable[..., None]:
     def guarded(*arrays: Any) -> None:
         if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 or is_traced(arrays):
             return
-        numeric = [hasattr(a, "dtype") for a in arrays]
-        if any(a.dtype.itemsize == 8 for a in compress(arrays, numeric)):
+        if any(a.dtype.itemsize == 8 for a in arrays if hasattr(a, "dtype")):
             with np.errstate(all="ignore"):
-                check(
-                    *(
-                        np.asarray(a, float) if n else a
-                        for a, n in zip(arrays, numeric, strict=True)
-                    )
-                )
+                check(*(np.asarray(a, float) if hasattr(a, "dtype") else a for a in arrays))
 
     return guarded
 

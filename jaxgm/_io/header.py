@@ -76,19 +76,17 @@ def _is_evenly_spaced(row: Row) -> bool:
 
 def _may_be_names(first: Row, rest: Sequence[Row]) -> bool:
     """Whether its numbers are in order and unlike those below, as wavelengths or years would be."""
-    below = {
-        i: [c for c in _column(rest, i) if is_number(c)]
-        for i, cell in enumerate(first.cells)
-        if is_number(cell)
-    }
-    if not below or min(map(len, below.values())) < _LEAST_ROWS:
-        return False
-    own = np.array([rough_value(first.cells[i]) for i in below])
-    words = {i: cell for i, cell in enumerate(first.cells) if cell and i not in below}
+    numeric = [i for i, cell in enumerate(first.cells) if is_number(cell)]
+    words = {i: cell for i, cell in enumerate(first.cells) if cell and not is_number(cell)}
+    own = np.array([rough_value(first.cells[i]) for i in numeric])
     in_order = abs(np.sign(np.diff(own)).sum()) == len(own) - 1
     if not in_order or (len(own) == 1 and not words):
         return False
-    columns = [np.array(list(map(rough_value, cells))) for cells in below.values()]
+    columns = [
+        np.array([rough_value(c) for c in _column(rest, i) if is_number(c)]) for i in numeric
+    ]
+    if min(map(len, columns)) < _LEAST_ROWS:
+        return False
     far = all(abs(x - np.median(c)) > 3 * np.ptp(c) for x, c in zip(own, columns, strict=True))
     fractional = all(np.mean(c % 1 > 0) > 0.8 for c in columns)
     alone_in_being_whole = fractional and not (own % 1).any()

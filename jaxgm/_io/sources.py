@@ -58,10 +58,9 @@ class Reader:
         self.names = self.names or table.columns
         listed = ", ".join(table.columns[:_LISTED]) if table.columns else "columns with no header"
         listed += ", ..." * (len(table.columns or []) > _LISTED)
-        skipped = len(table.complete) - len(points)
-        left_out = table.left_out + [f"{skipped:,} incomplete row{'s' * (skipped > 1)}"] * (
-            skipped > 0
-        )
+        left_out = list(table.left_out)
+        if skipped := len(table.complete) - len(points):
+            left_out.append(f"{skipped:,} incomplete row{'s' * (skipped > 1)}")
         remark = f"; left out {', '.join(left_out)}" if left_out else ""
         self.tell(f"{path}: {len(points):,} rows of {points.shape[1]} ({listed}){remark}")
         return table._replace(points=points)

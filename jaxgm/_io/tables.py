@@ -3,41 +3,22 @@
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress, islice
+from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxgm._io import header, numbers
-from jaxgm._io.cells import SAMPLE_ROWS, Row, Sheet, open_sheet
+from jaxgm._io import numbers
+from jaxgm._io.cells import Row
 from jaxgm._io.header import key
-from jaxgm._io.numbers import Place, is_missing, is_number, is_whole
+from jaxgm._io.layout import Layout, Options, chosen_columns, layout_of
+from jaxgm._io.numbers import is_number
 
 SUFFIXES = ".csv", ".tsv", ".txt", ".data", ".xlsx"
-_BLOCK_CELLS = 2**10  # Held as text at once. More would keep the garbage collector busy.
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?id([\W_].*)?|index|idx|row|n[or]\.?|#|unnamed: 0)|.*[a-z]I[dD]"
-)
 _SUMMARY = re.compile(r"(?i)total|sum|mean|average")
 _LEAST_COUNTED, _LEAST_SUMMED = 10, 5  # Fewer rows may count up, or add up, by chance.
-
-
-@dataclass(frozen=True)
-class Options:
-    """Each is named for the command's option. None leaves it to be found from the file."""
-
-    by: Sequence[str] = ()
-    columns: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    exact_labels: bool = False
-    skip_incomplete: bool = False
-    header: bool | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
 
 
 class Table(NamedTuple):
@@ -47,107 +28,6 @@ class Table(NamedTuple):
     groups: np.ndarray  # Each point's index in `labels`.
     complete: np.ndarray  # For each row of the file, whether it is a point.
     left_out: list[str]  # Columns, in words.
-
-
-class _Layout(NamedTuple):
-    """A sheet's data starts after `start` rows. `top` is its first rows."""
-
-    sheet: Sheet
-    start: int
-    top: list[Row]
-    names: list[str] | None
-    width: int
-
-    def title(self, column: int) -> str:
-        return repr(self.names[column]) if self.names else str(column + 1)
-
-    def sample(self, column: int) -> list[str]:
-        return [row.cells[column] for row in self.top if column < len(row.cells)]
-
-    def find(self, name: str) -> int:
-        """With no header, a column is known by its number."""
-        names = self.names or [str(i + 1) for i in range(self.width)]
-        places = [i for i, own in enumerate(names) if key(own) == key(name)]
-        if len(places) == 1:
-            return places[0]
-        listed = (
-            ", ".join(filter(None, names)) if self.names else f"1 to {self.width}, with no header"
-        )
-        kind = "several columns" if places else "no column"
-        raise ValueError(f"has {kind} named {name!r}. Its columns are: {listed}.")
-
-    def blocks(self) -> Iterator[list[Row]]:
-        """The rows of data, each filled out to the width."""
-        rows = islice(self.sheet.rows(), self.start, None)
-        while block := list(islice(rows, 1 + _BLOCK_CELLS // self.width)):
-            for line, cells in block:
-                if len(cells) < self.width:
-                    cells += [""] * (self.width - len(cells))
-                elif len(cells) > self.width and any(cells[self.width :]):
-                    raise ValueError(
-                        f"line {line} has {len(cells)} cells, where others have {self.width}."
-                    )
-            yield block
-
-    def cells(self, block: list[Row], columns: list[int]) -> tuple[list[str], Place]:
-        def place(index: int) -> str:
-            row, column = divmod(index, len(columns))
-            return f"line {block[row].line}, column {self.title(columns[column])}:"
-
-        return [cells[i] for _, cells in block for i in columns], place
-
-
-def _layout(path: Path, options: Options) -> _Layout:
-    sheet = open_sheet(path, options.encoding, options.decimal, options.sheet)
-    top = list(islice(sheet.rows(), SAMPLE_ROWS))
-    if not top:
-        raise ValueError("is empty.")
-    names, start = header.find(
-        top, [*options.by, *options.columns, *options.exclude], options.header
-    )
-    top = top[start:]
-    if not any(is_number(cell) for row in top for cell in row.cells):
-        raise ValueError("has no rows of numbers.")
-    width = len(names) if names else header.usual([len(row.cells) for row in top])
-    parted_numbers = all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row.cells)) for row in top)
-    may_be_one = sheet.separator == "," and len(names or []) < 2 and options.decimal is None
-    if may_be_one and parted_numbers and (wide := next((r for r in top if r.cells[1:]), None)):
-        raise ValueError(
-            f"line {wide.line} may be one number with a decimal comma, or two numbers. For one, "
-            "pass --decimal ',', and for two --decimal '.'."
-        )
-    if names and names[0] and all(len(row.cells) == width + 1 and row.cells[-1] for row in top):
-        firsts = [row.cells[0] for row in top]
-        counted = len(set(firsts)) == len(firsts) and all(map(is_whole, firsts))
-        if not counted and any(map(is_number, firsts)):
-            raise ValueError(f"its rows have {width + 1} cells, but its header has {width} names.")
-        names, width = ["", *names], width + 1  # R writes no name above the names of its rows.
-    return _Layout(sheet, start, top, names, width)
-
-
-def _columns(layout: _Layout, options: Options) -> tuple[list[int], list[int], list[str]]:
-    """Those to use, those that are empty so far, and in words those that are left out unasked."""
-    others = {layout.find(name) for name in (*options.by, *options.exclude)}
-    if options.columns:
-        return [i for i in map(layout.find, options.columns) if i not in others], [], []
-    used, empty, left_out = [], [], []
-    for i in range(layout.width):
-        name, cells = layout.names[i] if layout.names else None, layout.sample(i)
-        if i in others or name == "":  # A column with no name, under a header, holds row names.
-            continue
-        if all(map(is_missing, cells)):
-            empty.append(i)
-        elif not any(map(is_number, cells)):
-            left_out.append(f"the text in {layout.title(i)}")
-        elif (
-            name
-            and _IDENTIFIER.fullmatch(name)
-            and all(is_whole(c) or not is_number(c) for c in cells)
-        ):
-            left_out.append(f"the identifier {layout.title(i)}")
-        else:
-            used.append(i)
-    return used, empty, left_out
 
 
 def _incomplete(place: str, cell: str) -> ValueError:
@@ -167,7 +47,7 @@ def _check_spelling(labels: Sequence[str]) -> None:
             )
 
 
-def _check_counters(layout: _Layout, used: list[int], points: np.ndarray) -> None:
+def _check_counters(layout: Layout, used: list[int], points: np.ndarray) -> None:
     """A column of all the whole numbers in a range, once each, may be an identifier."""
     n = len(points)
     if n < _LEAST_COUNTED or len(used) < 2:
@@ -186,9 +66,8 @@ def _check_last_row(last: Row, points: np.ndarray) -> None:
     if len(points) < _LEAST_SUMMED:
         return
     total = points[:-1].sum(0)
-    is_total, is_mean = (
-        np.allclose(points[-1], x, 1e-2, 0) for x in (total, total / (len(points) - 1))
-    )
+    is_total = np.allclose(points[-1], total, 1e-2, 0)
+    is_mean = np.allclose(points[-1], total / (len(points) - 1), 1e-2, 0)
     is_named = any(map(_SUMMARY.search, last.cells))
     if (is_total and (is_named or np.count_nonzero(total) > 1)) or (is_mean and is_named):
         kind = "totals" if is_total else "means"
@@ -197,8 +76,9 @@ def _check_last_row(last: Row, points: np.ndarray) -> None:
 
 def read_table(path: Path, options: Options) -> Table:
     """The columns of numbers, or those named. Only the numbers are ever held for the whole file."""
-    layout = _layout(path, options)
-    by, (used, empty, left_out) = list(map(layout.find, options.by)), _columns(layout, options)
+    layout = layout_of(path, options)
+    by = list(map(layout.find, options.by))
+    used, empty, left_out = chosen_columns(layout, options)
     if not used:
         raise ValueError("has no column of numbers to use.")
     blocks = (layout.cells(block, used) for block in layout.blocks())

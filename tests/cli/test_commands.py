@@ -82,6 +82,15 @@ def test_two_tables_with_their_columns_in_another_order(jaxgm):
     close(np.load("d.npy"), [[gm.kl(gm.Gaussian.from_samples(X), GROUPS[1])]], 1e-10)
 
 
+def test_an_option_that_is_repeated_adds_to_itself(jaxgm):
+    rows = np.c_[WHICH, np.arange(len(X)) % 2, X, X[::-1]]
+    np.savetxt("t.csv", rows, "%g", ",", header="label,day,x,y,u,v", comments="")
+    command = "distance t.csv --metric kl --by label --by day"
+    table = jaxgm(f"{command} --columns x --columns y")
+    assert len(table.splitlines()) == 1 + 3 * 2
+    assert table == jaxgm(f"{command} --exclude u --exclude v") == jaxgm(f"{command} --columns x y")
+
+
 def test_nearest(jaxgm):
     jaxgm("nearest set.npz table.csv --by kind -k 2 --out n.csv")
     assert [row[:3] for row in read_csv("n.csv")[3:5]] == [["1", "1", "NA"], ["1", "2", "'=1+1"]]

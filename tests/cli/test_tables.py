@@ -231,18 +231,25 @@ def test_a_last_row_that_sums_up_the_others(label, summary, read):
     assert len(read(as_text([*rows, [label, 1, 2, 3]])).points) == 31
 
 
+def test_a_measure_with_the_name_of_an_identifier(read):
+    assert read("NO,index,id\n3,1.5,2.5\n3,2,3\n").columns == ["NO", "index", "id"]
+
+
 def test_several_columns_make_a_group(read):
     table = read("label,x,day\na,1.5,1\na,2.5,2\nb,3.5,1\na,4.5,1\n", by=["label", "day"])
     assert (groups(table), table.columns) == (["a / 1", "a / 2", "b / 1", "a / 1"], ["x"])
 
 
-def test_memory_follows_the_numbers_and_not_the_cells(tmp_path):
-    path, x = tmp_path / "large.csv", np.random.default_rng(0).standard_normal((100_000, 8))
-    np.savetxt(path, x, "%.9f", ",")
-    Reader().compared([path])  # Imports and compiling are start-up.
+@pytest.mark.parametrize("form", ["plain", "decimal commas", "groups"])
+def test_memory_follows_the_numbers_and_not_the_cells(form, tmp_path):
+    path, x = tmp_path / "large.csv", np.random.default_rng(0).standard_normal((30_000, 8)).round(9)
+    text = as_text(np.c_[np.ones(len(x)), x] if form == "groups" else x)
+    path.write_text(text.translate(str.maketrans(",.", ";,")) if form == "decimal commas" else text)
+    reader = Reader(Options(by=["1"] * (form == "groups")))
+    reader.compared([path])  # Imports and compiling are start-up.
     tracemalloc.start()
     try:
-        (found,) = Reader().compared([path])
+        (found,) = reader.compared([path])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
