@@ -14,11 +14,12 @@ from jaxgm._geodesics.eriksen import travel
 from jaxgm._geodesics.origin import depends_on_origin
 from jaxgm._linalg import dense
 from jaxgm._linalg.batching import batched
-from jaxgm._linalg.scalars import pinned
+from jaxgm._linalg.scalars import epsilon, pinned
 from jaxgm._validation import in_one_dtype
 
 # In Fisher-Rao distance. A longer step is cut to this, where `exp` still holds in float32.
 _LONGEST_STEP = 5
+_LEAST_STEP = 2  # In rounding errors.
 
 
 class RiemannianState(NamedTuple):
@@ -35,7 +36,7 @@ def _natural(chol: Array, of_mean: Array, of_chol: Array) -> tuple[Array, Array]
     return dense.matvec(back, of_mean), 2**0.5 * dense.symmetric_part(half)
 
 
-def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Array, ...]:
+def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Array, Array]:
     matrix = dense.symmetric_part(matrix)
     largest = jnp.maximum(jnp.maximum(abs(vector).max(0), abs(matrix).max((0, 1))), _LONGEST_STEP)
     v, b = vector / largest[None], matrix / largest[None, None]  # Their squares cannot overflow.
@@ -43,11 +44,17 @@ def _stepped(mean: Array, chol: Array, vector: Array, matrix: Array) -> tuple[Ar
         dense.squared_norm(v) + dense.squared_norm(b), (_LONGEST_STEP / largest) ** 2
     )
     scale = _LONGEST_STEP / jnp.sqrt(squared)
-    end = travel(mean, chol, scale[None] * v, 2**0.5 * scale[None, None] * b)
-    # A geodesic that moves the mean bends the covariance. One that is frozen must stay.
-    straight = mean + dense.matvec(dense.lower(chol), scale[None] * v), chol
-    frozen = dense.every(matrix == 0)
-    return tuple(pinned(x, dense.select(frozen, y, x)) for x, y in zip(end, straight, strict=True))
+    v, b = scale[None] * v, 2**0.5 * scale[None, None] * b
+    end_mean, end_chol = travel(mean, chol, v, b)
+    # A part that gets no step, or one lost in rounding, stays exactly. The geodesic would bend a
+    # frozen covariance, and L-BFGS would take the jitter of a converged one for curvature.
+    shift, least = dense.matvec(dense.lower(chol), v), _LEAST_STEP * epsilon(v)
+    mean_stays, chol_stays = (
+        dense.every(abs(shift) <= least * abs(mean)),
+        dense.every(abs(b) <= least),
+    )
+    new_mean = dense.select(mean_stays, mean, dense.select(chol_stays, mean + shift, end_mean))
+    return pinned(end_mean, new_mean), pinned(end_chol, dense.select(chol_stays, chol, end_chol))
 
 
 _gradient, _step = jax.jit(batched(_natural, (2, 1, 2))), jax.jit(batched(_stepped, (1, 2, 1, 2)))
@@ -88,6 +95,19 @@ def _updates(params: Any, steps: Any) -> Any:
         return map(jnp.subtract, _step(*arrays), arrays)
 
     return _for_gaussians(partial(_on_leaves, difference), lambda _, step: step, params, steps)
+
+
+def _taken(params: Any, steps: Any, updates: Any) -> Any:
+    """The steps, less the parts that moved nothing."""
+
+    def of_gaussian(p: Gaussian, *both: Gaussian) -> Gaussian:
+        def part(step: Array, update: Array) -> Array:
+            core = tuple(range(p.chol.ndim - 2, step.ndim))
+            return jnp.where((update != 0).any(core, keepdims=True), step, 0)
+
+        return jax.tree.map(part, *both)
+
+    return _for_gaussians(of_gaussian, lambda _, step, __: step, params, steps, updates)
 
 
 def _with_plain_gradient(memory: Any, params: Any, value_fn: Any, extra: dict[str, Any]) -> Any:
@@ -152,6 +172,8 @@ def riemannian(optimizer: optax.GradientTransformation) -> optax.GradientTransfo
         if value_fn:
             end = optax.apply_updates(params, updates)
             memory = _with_plain_gradient(memory, end, value_fn, extra)
-        return updates, RiemannianState(optax.apply_updates(path, steps), memory)
+        return updates, RiemannianState(
+            optax.apply_updates(path, _taken(params, steps, updates)), memory
+        )
 
     return optax.GradientTransformationExtraArgs(init, update)

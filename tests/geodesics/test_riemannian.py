@@ -151,3 +151,17 @@ def test_an_optimizer_that_needs_no_origin_of_a_gaussian(name):
     path = minimise(optimizer, lambda x: miss(x["p"]), params, 900)
     assert miss(path["p"][-1]) < 1e-4
     close(path["x"][-1], name != "masked decay", atol=1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "allowed"), [("float64", 1e-12), ("float32", 1e-4)])
+def test_l_bfgs_stays_at_a_minimum_that_it_has_reached(dtype, allowed):
+    @jax.jit
+    def largest_late_gradient(start, *targets):
+        def loss(p):
+            return sum(gm.kl(target, p).sum() for target in targets)
+
+        late = minimise(optax.lbfgs(), loss, start, 400)[150:]
+        return jax.vmap(lambda p: optax.tree.norm(jax.grad(loss)(p)))(late).max()
+
+    for seed in range(0, 48, 3):
+        assert largest_late_gradient(*(wishart(seed + i, 4, 2, dtype) for i in range(3))) < allowed
