@@ -21,7 +21,7 @@ def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
 
 
 def _oracle_shrinkage(cov: Any, variances: Any, n: Any) -> Any:
-    """Oracle approximating shrinkage (Chen, Wiesel, Eldar and Hero, 2010, equation 23).
+    """Oracle approximating shrinkage (Chen, Wiesel, Eldar and Hero, 2010).
 
     It is taken in the units that make the target, diag(`variances`), the identity.
     """

@@ -36,7 +36,7 @@ def _is_heading(row: Row) -> bool:
     return words > 0 and not any(map(is_number, row.cells)) and _gaps(row) < max(2, words)
 
 
-def _column(rows: Sequence[Row], i: int) -> list[str]:
+def column(rows: Sequence[Row], i: int) -> list[str]:
     return [row.cells[i] for row in rows if i < len(row.cells)]
 
 
@@ -46,7 +46,7 @@ def _named(top: Sequence[Row], names: Sequence[str], width: int) -> int | None:
     for i, row in enumerate(top):
         for j, cell in enumerate(row.cells):
             if key(cell) in wanted and _filled(row) > 1:
-                recurs = cell in _column(top[i + 1 :], j)
+                recurs = cell in column(top[i + 1 :], j)
                 follows_data = any(_filled(r) >= width and not _is_heading(r) for r in top[:i])
                 return i if _is_heading(row) or not (recurs or follows_data) else None
     return None
@@ -54,7 +54,7 @@ def _named(top: Sequence[Row], names: Sequence[str], width: int) -> int | None:
 
 def _in_words(top: Sequence[Row], start: int, width: int) -> int | None:
     """The last wide heading above the data. Its first cell may be empty, above the row names."""
-    firsts = _column(top[start:], 0)
+    firsts = column(top[start:], 0)
     numbered = firsts in ([str(first + i) for i in range(len(firsts))] for first in (0, 1))
 
     def is_wide(i: int) -> bool:
@@ -82,16 +82,14 @@ def _may_be_names(first: Row, rest: Sequence[Row]) -> bool:
     in_order = abs(np.sign(np.diff(own)).sum()) == len(own) - 1
     if not in_order or (len(own) == 1 and not words):
         return False
-    columns = [
-        np.array([rough_value(c) for c in _column(rest, i) if is_number(c)]) for i in numeric
-    ]
+    columns = [np.array([rough_value(c) for c in column(rest, i) if is_number(c)]) for i in numeric]
     if min(map(len, columns)) < _LEAST_ROWS:
         return False
     far = all(abs(x - np.median(c)) > 3 * np.ptp(c) for x, c in zip(own, columns, strict=True))
     fractional = all(np.mean(c % 1 > 0) > 0.8 for c in columns)
     alone_in_being_whole = fractional and not (own % 1).any()
     alone_in_being_even = _is_evenly_spaced(first) and not any(map(_is_evenly_spaced, rest))
-    labels = {word: Counter(_column(rest, i)) for i, word in words.items()}
+    labels = {word: Counter(column(rest, i)) for i, word in words.items()}
     no_label = any(w not in c and min(c.values(), default=0) > 1 for w, c in labels.items())
     unlike = alone_in_being_whole or (bool(words) and alone_in_being_even) or no_label
     return far or (unlike and len(own) > 2)  # Two numbers are always in order.

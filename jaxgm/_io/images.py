@@ -31,6 +31,8 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
     except Image.DecompressionBombError as error:
         raise ValueError(f"too large. {error}") from None
+    except MemoryError:
+        raise
     except Exception as error:  # Each of Pillow's decoders has its own.
         raise ValueError(f"cannot be read as a photograph: {error}") from None
 

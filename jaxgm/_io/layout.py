@@ -44,9 +44,6 @@ class Layout(NamedTuple):
     def title(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column + 1)
 
-    def sample(self, column: int) -> list[str]:
-        return [row.cells[column] for row in self.top if column < len(row.cells)]
-
     def find(self, name: str) -> int:
         """With no header, a column is known by its number."""
         names = self.names or [str(i + 1) for i in range(self.width)]
@@ -118,7 +115,7 @@ def chosen_columns(layout: Layout, options: Options) -> tuple[list[int], list[in
         return [i for i in map(layout.find, options.columns) if i not in others], [], []
     used, empty, left_out = [], [], []
     for i in range(layout.width):
-        name, cells = layout.names[i] if layout.names else None, layout.sample(i)
+        name, cells = layout.names[i] if layout.names else None, header.column(layout.top, i)
         if i in others or name == "":  # A column with no name, under a header, holds row names.
             continue
         if all(map(is_missing, cells)):

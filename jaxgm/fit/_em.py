@@ -57,7 +57,7 @@ def _arrays(points: ArrayLike, weights: ArrayLike | None) -> tuple[Any, Any]:
     if weights is not None:
         weights = check.cast(check.as_array("weights", weights), dtype)
         check_weights(weights, len(x))
-    return check.cast(x, dtype), weights
+    return x if x.dtype == dtype else check.cast(x, dtype), weights  # A cast copies the points.
 
 
 def _shares(x: Array, weights: Array | None) -> Array:
