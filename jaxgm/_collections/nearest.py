@@ -20,7 +20,7 @@ from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._runtime.threads import on_devices
 from jaxgm._types import Gaussian, Mixture
-from jaxgm._types.check import is_staging, is_traced
+from jaxgm._runtime.compiling import is_staging, is_traced
 from . import arguments
 from .arguments import crossing
 from .pairwise import window

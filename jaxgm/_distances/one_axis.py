@@ -7,7 +7,7 @@ in μᵢ, and the twist between two passengers is of second. docs/mathematics.md
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
@@ -16,24 +16,34 @@ from jaxgm._linalg.scalars import epsilon, log, phi_functions
 from jaxgm._linalg.spectral import simple_spectrum
 
 
-def weights(scales: Array, rates: Array, growths: Array, last: int = 1) -> list[Array]:
-    """`phi_functions` of 2xᵢ + λₗ, for the eigenvalues λ of Eriksen's A and their exponentials."""
+def weights(scales: Array, growths: Array, last: int = 1) -> list[Array]:
+    """`phi_functions` of 2xᵢ + λₗ, for the eigenvalues λ = log `growths` of Eriksen's A.
+
+    Those are in an order whose reverse is -λ.
+    """
     power = (scales * scales)[:, None] * growths[None]
-    return phi_functions(2 * log(scales)[:, None] + rates[None], power, last)
+    return phi_functions(2 * log(scales)[:, None] + log(growths)[None], power, last)
 
 
-def between(scales: Array, rates: Array, growths: Array, ahead: Array, behind: Array) -> Array:
-    """The skew part of Σₗ aheadᵢₗ behindⱼₗ exp[0, λₗ + 2xᵢ, 2xᵢ + 2xⱼ], a divided difference."""
-    rising, falling = weights(scales, rates, growths, 4), weights(scales, -rates, 1 / growths)
+def between(scales: Array, growths: Array, ahead: Array, behind: Array, radius: float) -> Array:
+    """The skew part of Σₗ aheadᵢₗ behindⱼₗ exp[0, λₗ + 2xᵢ, 2xᵢ + 2xⱼ], a divided difference.
 
-    def paired(order: int, right: Array) -> Array:
-        return dense.matmul(ahead * rising[order], dense.transpose(right))
+    Where 2xᵢ + 2xⱼ is within `radius` of zero, it is a series.
+    """
+    power, rising = weights(scales, growths)
+    total = 2 * (log(scales)[:, None] + log(scales)[None]) + dense.identity(scales)
+    near = abs(total) < radius
 
-    total = 2 * (log(scales)[:, None] + log(scales)[None])
-    near = abs(total) < epsilon(total) ** 0.25
-    apart = paired(0, behind * falling[1]) - paired(1, behind)
-    series = paired(2, behind) + total * (paired(3, behind) + total * paired(4, behind))
-    return dense.skew_part(jnp.where(near, series, apart / jnp.where(near, 1, total)))
+    def paired(weight: Array, right: Array) -> Array:
+        return dense.inner_products(ahead * weight, right)
+
+    def with_series(apart: Array) -> Array:
+        a, b, c = (paired(phi, behind) for phi in weights(scales, growths, 4)[2:])
+        return jnp.where(near, a + total * (b + total * c), apart)
+
+    apart = paired(power, behind * rising[:, ::-1]) - paired(rising, behind)
+    apart /= jnp.where(near, 1, total)
+    return dense.skew_part(lax.cond(near.any(), with_series, lambda same: same, apart))
 
 
 def diagonal_twist(mean: Array, scales: Array) -> Array:
@@ -53,10 +63,9 @@ def diagonal_twist(mean: Array, scales: Array) -> Array:
     alpha, beta = dense.select(lead > 0, (product / more, more), (more, product / more))
     growth = (1 + excess + sinh) ** 2
     growths = jnp.stack([growth, jnp.ones_like(growth), 1 / growth])
-    rates = log(growths)
 
     # The couplings, by Cramer's rule, in a form that does not cancel.
-    up, level, down = dense.transpose(weights(scales, rates, growths)[1])
+    up, level, down = dense.transpose(weights(scales, growths)[1])
     alpha, beta, sigma = alpha[None], beta[None], jnp.sqrt(2 * product)[None]
     determinant = up * down * sigma**2 + level * (up * alpha**2 + down * beta**2)
     ahead = (
@@ -65,7 +74,7 @@ def diagonal_twist(mean: Array, scales: Array) -> Array:
         sigma * (up * alpha + level * beta),
     )
     coupled = jnp.stack(ahead, 1) * (dense.select(moves, mean, 0.0) / determinant)[:, None]
-    return between(scales, rates, growths, coupled, coupled[:, ::-1])
+    return between(scales, growths, coupled, coupled[:, ::-1], epsilon(x) ** 0.25)
 
 
 def _in_axes(axes: Array, mean: Array, scales: Array) -> Array:

@@ -149,6 +149,13 @@ def matmul(a: Array, b: Array) -> Array:
     return sum_of_products(transpose(a)[:, :, None], b[:, None])
 
 
+def inner_products(a: Array, b: Array, most: int = UNROLLED) -> Array:
+    """a bᵀ. Unlike `matmul`, it keeps to the lanes for long rows, if there are at `most` of them."""
+    if not unrolls(a, b, most=most):
+        return library_matmul(a, transpose(b))
+    return sum_of_products(stored(transpose(a))[:, :, None], stored(transpose(b))[:, None])
+
+
 def matvec(a: Array, x: Array) -> Array:
     return sum_of_products(transpose(a), x[:, None])
 

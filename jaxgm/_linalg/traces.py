@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import dense
+from . import dense, tridiagonal
 from .decompose import singular_values
 from .fusion import stored
 from .methods import JACOBI_SUMS, POLYNOMIAL, on_cpu, precise_matmul
@@ -42,29 +42,6 @@ def _rule(f: Callable[[Any], Any], order: int) -> tuple[np.ndarray, np.ndarray, 
     return shifts, weights[:-1], weights[-1]
 
 
-def _tridiagonal(a: Array) -> tuple[Array, Array]:
-    """The diagonal and the squared off-diagonal of a similar matrix, by Householder reflections."""
-    if not dense.unrolls(a):
-        _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
-        return diagonal, off * off
-
-    places = jnp.arange(len(a))[:, None]
-
-    def reflect(a: Array, i: Array) -> tuple[Array, Array]:
-        """Clear row and column i, past the entry beside the diagonal."""
-        x, first = stored(jnp.where(places > i, a[i], 0)), a[i, i + 1]
-        squared = dense.squared_norm(x)
-        length = jnp.sqrt(squared)
-        v = stored(x + jnp.where(places == i + 1, jnp.where(first < 0, -length, length)[None], 0))
-        scale = 1 / (squared + abs(first) * length + jnp.finfo(a.dtype).tiny ** 0.5)
-        p = dense.sum_of_products(a, v[:, None])
-        w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
-        return a - dense.outer(v, w) - dense.outer(w, v), squared
-
-    a, off = lax.scan(reflect, a, places[:-2, 0])
-    return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
-
-
 def _coefficients(diagonal: Array, off: Array) -> Array:
     """Those of P(s), from the highest power down."""
 
@@ -81,7 +58,7 @@ def _coefficients(diagonal: Array, off: Array) -> Array:
 
 def _by_polynomial(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
     order = len(a)
-    coefficients = _coefficients(*_tridiagonal(dense.matmul(dense.transpose(a), a)))
+    coefficients = _coefficients(*tridiagonal.reduce(dense.matmul(dense.transpose(a), a)))
     shifts, weights, constant = _rule(f, order)
     degrees = np.arange(order, -1, -1)
     powers = shifts[:, None] ** degrees / (1 + shifts[:, None]) ** order

@@ -95,10 +95,10 @@ def _width(args: Any, depth: int) -> int:
     return lane_count(max(math.prod(a.shape[depth:]) for a in jax.tree.leaves(args)))
 
 
-def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any) -> Any:
+def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any, lanes: int = 0) -> Any:
     """A kernel as `batched_in_passes` takes, on arguments with equally many batch axes."""
     batch = batch_shape(ranks, args)
-    total, width = math.prod(batch), _width(args, len(batch))
+    total, width = math.prod(batch), lanes or _width(args, len(batch))
     if total > _MAX_BATCH:
         raise ValueError(f"A batch of {total:,} is past the limit of {_MAX_BATCH:,}. Split it.")
     if total <= width:
@@ -107,7 +107,7 @@ def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any) -> Any:
     return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
 
 
-def run_on_rows(kernel: Kernel, args: Sequence[Any], rows: Array, count: Array) -> Any:
+def run_on_rows(kernel: Kernel, lanes: int, args: Sequence[Any], rows: Array, count: Array) -> Any:
     """The same on the items args[a][rows[a, i]], for i below `count`.
 
     The time follows `count`, which may be traced, so one compilation serves any number of items.
@@ -117,21 +117,18 @@ def run_on_rows(kernel: Kernel, args: Sequence[Any], rows: Array, count: Array) 
     def fetch(index: Array) -> list[Any]:
         return [_gather(items, (len(items),), _rows(row, index)) for items, row in lists]
 
-    return _visit(jax.jit(kernel), fetch, min(_width(args, 1), most), count, most)
+    return _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
 
 
-def run_where(kernel: Kernel, entries: int, wanted: Array, *args: Any) -> Any:
-    """The same on the `wanted` rows of `args`. The results' other rows may hold anything.
-
-    `entries` is the size of the largest array that the kernel makes for an item.
-    """
+def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
+    """The same on the `wanted` rows of `args`. The results' other rows may hold anything."""
     most = len(wanted)
     rows, count = _packed(jnp.arange(most, dtype=jnp.int32), wanted)
 
     def fetch(index: Array) -> Any:
         return _gather(args, (most,), _rows(rows, index))
 
-    results = _visit(jax.jit(kernel), fetch, min(lane_count(entries), most), count, most)
+    results = _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
     return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32) - 1)
 
 

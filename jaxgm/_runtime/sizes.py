@@ -38,6 +38,16 @@ def lane_count(entries: int) -> int:
     return min(512, max(32, floor_power_of_two(2**11 // entries)))
 
 
+def wide_lanes(k: int) -> int:
+    """For a kernel on k x k matrices with much work on single numbers, as the QR method has."""
+    return max(lane_count(k * k), 72 if k <= 64 else 1)
+
+
+def leftover_lanes(entries: int) -> int:
+    """For slow items that are usually few, and would not fill a chunk."""
+    return min(lane_count(entries), 8) if on_cpu() else lane_count(entries)
+
+
 def tile_pairs(k: int) -> int:
     """The pairs of Gaussians in a tile of a table."""
     return min(CHUNKS_PER_TILE * lane_count(k * k), _MAX_TILE_ENTRIES // (k * k))

@@ -11,21 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgm._runtime.compiling import is_traced
+
 from jaxgm._linalg.scalars import epsilon, nan_unless
 from jaxgm._runtime.devices import to_host
 
 NOT_FINITE = "holds NaN or infinity. Remove or repair that item."
 _LOOSEST_RTOL = 0.01
-_probe = jax.jit(lambda: 0)
-
-
-def is_traced(*values: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def is_staging() -> bool:
-    """Whether code is being traced for compiling, as under `jit`, even with concrete arguments."""
-    return is_traced(_probe())
 
 
 def refuse_masks(name: str, value: Any) -> None:

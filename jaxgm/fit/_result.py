@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxgm._runtime.chunks import padded
 from jaxgm._runtime.sizes import block_rows
 from jaxgm._runtime.threads import in_order
+from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._types import Mixture, check
 from . import _storage
 from ._points import standardised
@@ -109,7 +110,7 @@ class Fit:
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
         rows, size, state = points.reshape(-1, dim), block_rows(dim), jax.device_put(self.state)
-        if (check.is_traced(rows) or check.is_staging()) and len(rows):
+        if (is_traced(rows) or is_staging()) and len(rows):
             scores = _score(state, standardised(rows, state), len(rows))
             return scores[which].reshape(points.shape[:-1])
 

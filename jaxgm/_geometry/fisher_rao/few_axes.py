@@ -6,7 +6,7 @@ the measure Σ μᵢ² δ(xᵢ), and a Gauss rule can take its place. docs/mathe
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,6 +19,8 @@ from jaxgm._linalg.scalars import epsilon, log, phi_functions
 _HEIGHT, _SAFETY = 2.3, 30
 # The axes to try for ten digits. The first serves most near pairs, and the second most far ones.
 _SIZES = 9, 16, 32, 64
+# The greatest k for each number of axes. These serve about 95% of the pairs in real sets.
+_FOR_THE_SHORTCUT = (10, 4), (20, 5), (32, 6), (64, 8)
 ALWAYS_REPAYS = 32  # Past this k, a small pair is worth the compiling of a second solver.
 
 
@@ -81,9 +83,19 @@ def compress(mean: Array, scales: Array, axes: int) -> SmallPair:
     return SmallPair(small_mean, small_scales, rest, error)
 
 
+def _scaled(axes: int, rtol: float) -> int:
+    return max(2, round(axes * math.log10(rtol) / -10))
+
+
+def for_the_shortcut(k: int, rtol: float, dtype: Any) -> int:
+    """The axes for `shortcuts`, or 0 where those would not save time or keep enough digits."""
+    axes = _scaled(next((axes for most, axes in _FOR_THE_SHORTCUT if k <= most), k * 10), rtol)
+    return axes if dtype == jnp.float64 and rtol >= 1e-12 and axes + 2 <= k > 5 else 0
+
+
 def sizes(k: int, rtol: float) -> list[int]:
     """The numbers of axes to try in turn. Each is few enough to be much cheaper than k."""
-    scaled = (max(3, round(axes * math.log10(rtol) / -10)) for axes in _SIZES)
+    scaled = (max(3, _scaled(axes, rtol)) for axes in _SIZES)
     return sorted({axes for axes in scaled if axes < 0.65 * k})
 
 

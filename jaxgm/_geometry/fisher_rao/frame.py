@@ -7,12 +7,11 @@ a reflection H, which takes μ to the first axis and that term into the first ro
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import lift
-from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import SVD, eigh, singular_value_error, svd
-from jaxgm._linalg.methods import UNROLLED
+from jaxgm._linalg import dense, tridiagonal
+from jaxgm._linalg.decompose import SVD, singular_value_error, svd
 from jaxgm._linalg.scalars import epsilon, log
 
 # Pairs with several geodesics have been seen only past both of these, by
@@ -38,26 +37,29 @@ def diagonal(chol: Array, mean: Array, factors: SVD) -> Diagonal:
     return Diagonal(mean, factors.s, _noise(factors.s, singular_value_error(chol, factors)))
 
 
-def without_axes(mean: Array, chol: Array, rtol: float) -> Diagonal:
-    """From a whitened pair, for a distance alone.
+def by_svd(mean: Array, chol: Array) -> Diagonal:
+    """From a whitened pair, for a distance alone."""
+    factors = svd(chol, mean[None])
+    return diagonal(chol, factors.u[0], factors)
 
-    LAPACK decomposes L Lᵀ in half the time of L. That squares the condition number, so it is kept
-    only where the rounding is then within `rtol`.
+
+def by_squaring(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array]:
+    """The same from L Lᵀ, far sooner, and whether its greater rounding is within `rtol`.
+
+    By the triangle inequality, d errs by no more than q has moved.
     """
+    variances, mean = tridiagonal.measure(dense.inner_products(chol, chol), mean)
+    scales, eps = jnp.sqrt(variances), epsilon(mean)
+    moved = eps * variances.max(0) * jnp.sqrt(dense.squared_norm(1 / variances))
+    at_least = jnp.sqrt(2 * dense.squared_norm(log(scales)))
+    enough = moved < rtol * at_least / 2 + 4 * eps * len(mean)  # Whitening has moved it that far.
+    in_range = (variances > eps**4) & (variances < eps**-4)
+    return Diagonal(mean, scales, 0 * moved), enough & dense.every(in_range)
 
-    def by_svd() -> Diagonal:
-        factors = svd(chol, mean[None])
-        return diagonal(chol, factors.u[0], factors)
 
-    if len(mean) <= UNROLLED or rtol < 2**10 * epsilon(mean):
-        return by_svd()
-    variances, axes = eigh(dense.matmul(chol, dense.transpose(chol)))
-    scales = jnp.sqrt(variances)
-    noise = _noise(scales, epsilon(scales) * variances.max(0)[None] / (2 * scales))
-    quick = Diagonal(dense.matvec(dense.transpose(axes), mean), scales, noise)
-    enough = noise < rtol * jnp.maximum(2 * dense.squared_norm(log(scales)), 1)
-    enough &= variances.min(0) > jnp.finfo(scales.dtype).tiny / epsilon(scales)
-    return lax.cond(enough.all(), lambda: quick, lambda: dense.select(enough, quick, by_svd()))
+def reach(mean: Array, scales: Array) -> Array:
+    """‖μ‖ ‖μ/b‖, which is about 4 times the largest κ if it is large."""
+    return jnp.sqrt(dense.squared_norm(mean)) * jnp.sqrt(dense.squared_norm(mean / scales))
 
 
 def may_have_rivals(mean: Array, scales: Array) -> Array:
@@ -70,17 +72,14 @@ class Pair(NamedTuple):
     mean: Array
     scales: Array
     rivals: Array  # Whether it may have several geodesics.
-    reach: Array  # ‖μ‖ ‖μ/b‖, which is about 4 times the largest κ if it is large.
+    reach: Array
     mirror: Array  # H, or I unless it is `far`. The solver's K is H times that of `lift`.
 
     @classmethod
     def of(cls, mean: Array, scales: Array) -> "Pair":
-        size = jnp.sqrt(dense.squared_norm(mean))
-        reach = size * jnp.sqrt(dense.squared_norm(mean / scales))
-        mirror = dense.select(
-            reach > _FAR, dense.reflection(mean / size[None]), dense.identity(mean)
-        )
-        return cls(mean, scales, may_have_rivals(mean, scales), reach, mirror)
+        unit, size = mean / jnp.sqrt(dense.squared_norm(mean))[None], reach(mean, scales)
+        mirror = dense.select(size > _FAR, dense.reflection(unit), dense.identity(mean))
+        return cls(mean, scales, may_have_rivals(mean, scales), size, mirror)
 
     @property
     def far(self) -> Array:

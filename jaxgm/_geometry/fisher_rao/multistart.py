@@ -3,7 +3,6 @@
 docs/mathematics.md says what is proved about it and what is only tested.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -58,10 +57,7 @@ def search(
     twist = dense.select(~rivals, twist, 0.0)
 
     def descend(start: Descent) -> Descent:
-        """The main loop. `newton.step` says when a lane has converged, and is no longer active.
-
-        The loop ends when only stragglers are active, or when a lane wants its next guess.
-        """
+        """Until only stragglers are active, or a lane wants its next guess."""
 
         def goes_on(now: Descent) -> Array:
             gives_up = hurried & (now.steps.max() >= _HURRIED_STEPS)
@@ -69,7 +65,7 @@ def search(
             wants_next = rivals & start.active & ~now.active
             return (now.active.sum(dtype=jnp.int32) > stragglers) & ~wants_next.any()
 
-        return lax.while_loop(goes_on, partial(newton.step, pair, tolerance), start)
+        return newton.descend(pair, tolerance, start, goes_on)
 
     def advance(state: _Search) -> _Search:
         winner, current, tried, launch, steps = state

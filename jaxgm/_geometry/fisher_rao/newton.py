@@ -4,10 +4,12 @@ The method is Nocedal and Wright's Algorithm 4.1. K is linear in the twist, so t
 alone. All is on lanes, in the frame of a `Pair`.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgm._distances.lift import length_slope, squared_length
 from jaxgm._linalg import dense, long_row
@@ -78,8 +80,21 @@ def restarted(old: Descent, lanes: Array, start: Array) -> Descent:
     return new._replace(proposal=stay, radius=old.radius, residual=old.residual)
 
 
+def for_the_value(rtol: float) -> float:
+    """The `tolerance` for d alone. A last step that gains a share g leaves an error near g^1.5."""
+    return (rtol / 100) ** (2 / 3)
+
+
+def descend(
+    pair: Pair, tolerance: float, start: Descent, goes_on: Callable[[Descent], Array]
+) -> Descent:
+    """The solver's main loop. It ends when no lane is active, if the caller `goes_on` so long."""
+    body = partial(step, pair, tolerance)
+    return lax.while_loop(lambda now: now.active.any() & goes_on(now), body, start)
+
+
 def step(pair: Pair, tolerance: float, old: Descent) -> Descent:
-    """The body of the solver's main loop: one step in each active lane.
+    """One step in each active lane.
 
     A lane has converged when a whole Newton step would gain under `tolerance` times the value. It
     also stops when rounding hides its gains, at NaN, and at `_MAX_STEPS`.

@@ -1,28 +1,81 @@
-"""The twist for a pair with many axes, from the geodesic of a pair with a few.
+"""The twist for a pair with many axes, from the geodesic of a pair with a few. All is on lanes.
 
 `_distances/one_axis.py` has the idea, and the closed form for one axis.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._distances.formula import unbatched
 from jaxgm._distances.one_axis import between, weights
-from jaxgm._geometry.eriksen import eriksen_matrix
-from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import eigh
-from jaxgm._types import Tangent
+from jaxgm._linalg import dense, long_row
+from .frame import Pair
+from .newton import Point
+
+# The lift's excess over d², as a share of the squared imbalance. It is usually 4e-4, and
+# experiments/tolerance.py tries this margin.
+_PER_IMBALANCE = 0.05
+_SERIES_RADIUS = 1e-6  # Outside it, the quotient in `between` keeps ten digits.
 
 
-def twist_from(velocity: Tangent, mean: Array, scales: Array) -> Array:
-    """Ω for the pair (μ, b), from the small pair's velocity at N(0, I)."""
-    rates, modes = eigh(unbatched(eriksen_matrix)(velocity))
-    r, growths = len(velocity.mean), jnp.exp(rates)
-    top, bottom = modes[: r + 1], jnp.concatenate([modes[r + 1 :], modes[r : r + 1]])
+class _Modes(NamedTuple):
+    """Eriksen's A for a geodesic with r axes: its 2r + 1 eigenvalues and eigenvectors."""
 
-    # The coupling is μᵢ times the last column of (top diag(weightsᵢ) topᵀ)⁻¹. Each i gets a lane.
-    rows = top[:, :, None] * dense.transpose(jnp.sqrt(weights(scales, rates, growths)[1]))[None]
-    factor = dense.gram_factor(rows.reshape(*top.shape[:2], -1))
+    growths: Array  # The exponentials of the eigenvalues.
+    top: Array  # The eigenvectors' first r + 1 rows.
+    bottom: Array  # Their last r rows, and then row r + 1.
+    defect: Array  # How far rounding has left them from orthonormal, squared.
+
+
+def _modes(pair: Pair, shortest: Point) -> _Modes:
+    """From [-B, √2 v] = U diag(λ) Wᵀ, where λ = 2 arccosh κ.
+
+    A has the eigenvalues ±λ, whose eigenvectors are made of W ± U, and 0, for the vector W leaves.
+    """
+    u, kappa, v = long_row.svd(shortest.lifted, shortest.basis)
+    along = dense.matvec(dense.transpose(v), pair.mean / pair.scales) / 2**0.5
+    w = jnp.concatenate([pair.inverse_times(v) - u * kappa[None], along[None]])
+    sinh = jnp.sqrt(dense.sum_of_products(w, w))  # Of λ / 2.
+    w /= sinh[None]
+
+    rest = dense.identity(w) - dense.inner_products(w, w)
+    sizes = dense.diagonal(rest)
+    null = dense.matvec(rest, (sizes == sizes.max(0)[None]).astype(w.dtype))
+    null /= jnp.sqrt(dense.squared_norm(null))[None]
+
+    even = jnp.concatenate([w, 2**0.5 * null[:, None], w[:, ::-1]], 1) / 2
+    odd = jnp.concatenate([u, 0 * u[:, :1], -u[:, ::-1]], 1) / 2
+    middle, growth = 2**0.5 * even[-1:], (kappa + sinh) ** 2
+    return _Modes(
+        jnp.concatenate([growth, jnp.ones_like(growth[:1]), 1 / growth[::-1]]),
+        jnp.concatenate([even[:-1] + odd, middle]),
+        jnp.concatenate([even[:-1] - odd, middle]),
+        dense.squared_norm(rest - dense.outer(null, null)),
+    )
+
+
+def _couplings(modes: _Modes, mean: Array, scales: Array) -> Array:
+    """Column i is μᵢ times the last column of (top diag(weightsᵢ) topᵀ)⁻¹. Each i gets a lane."""
+    order, lanes = len(modes.top), mean.shape[1]
+    squares = (modes.top[:, None] * modes.top[None]).reshape(order**2, -1, lanes)
+    grams = dense.inner_products(squares, weights(scales, modes.growths)[1], most=2**10)
+    factor = dense.cholesky(grams.reshape(order, order, -1))
     last = dense.identity(factor)[-1] * (mean.reshape(-1) / factor[-1, -1])[None]
-    coupling = dense.transpose(dense.solve_transposed(factor, last).reshape(-1, *mean.shape))
-    return between(scales, rates, growths, *(dense.matmul(coupling, m) for m in (top, bottom)))
+    return dense.solve_transposed(factor, last).reshape(order, *mean.shape)
+
+
+def twist_from(small: Pair, shortest: Point, mean: Array, scales: Array) -> tuple[Array, Array]:
+    """Ω for the pair (μ, b), and an estimate from above of how far its squared length passes d².
+
+    The true axes pull on the geodesic by Σ cᵢcᵢᵀ, over their couplings. The twist is right as far
+    as the small pair's own axes pull the same. The difference is the *imbalance*.
+    """
+    modes, k = _modes(small, shortest), len(mean)
+    axes = jnp.concatenate([mean, small.mean]), jnp.concatenate([scales, small.scales])
+    both = _couplings(modes, *axes)
+    signed = jnp.concatenate([both[:, :k], -both[:, k:]], 1)
+    imbalance = dense.squared_norm(dense.inner_products(both, signed))
+    ahead, behind = (dense.matmul(dense.transpose(both[:, :k]), m) for m in modes[1:3])
+    twist = between(scales, modes.growths, ahead, behind, _SERIES_RADIUS)
+    return twist, _PER_IMBALANCE * imbalance + modes.defect * small.reach**2

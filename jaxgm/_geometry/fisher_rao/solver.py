@@ -14,7 +14,7 @@ from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._types import Gaussian, Tangent
-from . import few_axes, frame, starts
+from . import few_axes, frame, newton, starts
 from .frame import Pair
 from .multistart import search
 from .newton import Descent
@@ -31,8 +31,8 @@ def _status(end: Descent, tolerance: float, noise: Array) -> Array:
 
 
 def _for_the_value(rtol: float, effort: Array, pair: Pair, noise: Array) -> tuple[Descent, Array]:
-    """The winner, and d² or NaN. A last step that gains a share g leaves an error near g^1.5."""
-    tolerance = (rtol / 100) ** (2 / 3)
+    """The winner, and d² or NaN."""
+    tolerance = newton.for_the_value(rtol)
     end, _ = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
     return end, jnp.where(_status(end, tolerance, noise) == 0, end.best.value, jnp.nan)
 
@@ -52,7 +52,7 @@ def _from_few_axes(rtol: float, effort: Array, pair: Pair) -> tuple[Array, Array
     mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
     small = Pair.of(mean, scales)
     end, value = _for_the_value(rtol, effort, small, jnp.zeros_like(rest))
-    twist = twist_from(at_ends(small, end.best).at_p, pair.mean, pair.scales)
+    twist, _ = twist_from(small, end.best, pair.mean, pair.scales)
 
     # Rounding can spoil a far pair's twist. Then its curve is longer than the small pair says.
     expected = jnp.sqrt(value + rest) * (1 + math.sqrt(rtol) / 10)

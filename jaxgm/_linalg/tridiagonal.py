@@ -1,0 +1,118 @@
+"""Symmetric eigenvalues by way of a tridiagonal matrix, on lanes. No derivatives.
+
+This is several times as fast as Jacobi's method, but every value errs by a rounding of the largest.
+A tridiagonal matrix is held as its diagonal and the squares of the entries beside it.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from . import dense
+from .decompose import eigh
+from .fusion import stored
+from .methods import UNROLLED, on_cpu
+from .scalars import epsilon
+
+_MAX_SWEEPS = 30  # For each value. Two or three are usual, and lanes past this are NaN.
+
+_row = partial(lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
+_set_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+
+
+def reduce(a: Array) -> tuple[Array, Array]:
+    """A similar tridiagonal matrix, by Householder reflections that leave the first axis alone."""
+    if not dense.unrolls(a, most=UNROLLED + 1):
+        _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
+        return diagonal, off * off
+
+    places = jnp.arange(len(a))[:, None]
+
+    def reflect(a: Array, i: Array) -> tuple[Array, Array]:
+        """Clear row and column i, past the entry beside the diagonal."""
+        x, first = stored(jnp.where(places > i, a[i], 0)), a[i, i + 1]
+        squared = dense.squared_norm(x)
+        length = jnp.sqrt(squared)
+        v = stored(x + jnp.where(places == i + 1, jnp.where(first < 0, -length, length)[None], 0))
+        scale = 1 / (squared + abs(first) * length + jnp.finfo(a.dtype).tiny ** 0.5)
+        p = dense.sum_of_products(a, v[:, None])
+        w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
+        return a - dense.outer(v, w) - dense.outer(w, v), squared
+
+    a, off = lax.scan(reflect, a, places[:-2, 0])
+    return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
+
+
+class _Rows(NamedTuple):
+    diagonal: Array
+    before: Array  # The entry before the diagonal.
+    first: Array  # The first entry of each axis of the present basis.
+
+    def at(self, i: Array) -> "_Rows":
+        return _Rows(*(_row(a, i) for a in self))
+
+
+def _sweep(rows: _Rows, last: Array) -> _Rows:
+    """T - shift = QR, and then RQ + shift, for the block of T that ends with row `last`."""
+    corner, off, _ = rows.at(last)
+    gap = (rows.at(last - 1).diagonal - corner) / 2
+    radius = jnp.sqrt(gap * gap + off * off)
+    shift = corner - off * off / (gap + jnp.where(gap < 0, -radius, radius))  # Wilkinson's.
+    tiny = float(jnp.finfo(shift.dtype).tiny) ** 0.5
+
+    def rotate(i: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        done, pivot, old_cosine, old_sine, first = state
+        diagonal, off, next_first = done.at(i + 1)
+        pivot = jnp.where(abs(pivot) < tiny, tiny, pivot)
+        length = jnp.sqrt(pivot * pivot + off * off)
+        cosine, sine = pivot * (1 / length), off * (1 / length)
+        next_pivot = cosine * (diagonal - shift) - sine * old_cosine * off
+        diagonal += old_cosine * pivot - cosine * next_pivot
+        row = diagonal, old_sine * length, cosine * first + sine * next_first
+        done = _Rows(*(_set_row(a, entry, i) for a, entry in zip(done, row, strict=True)))
+        return done, next_pivot, cosine, sine, cosine * next_first - sine * first
+
+    start = rows, rows.diagonal[0] - shift, jnp.ones_like(gap), jnp.zeros_like(gap), rows.first[0]
+    return lax.fori_loop(0, last + 1, rotate, start)[0]
+
+
+def _spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
+    """The eigenvalues, in no particular order, and the first entry of each eigenvector.
+
+    The QR method finds them from the last row up. A lane that has its value waits, unchanged.
+    """
+    order, before = len(diagonal), jnp.pad(jnp.sqrt(off), ((1, 1), (0, 0)))
+    diagonal = jnp.pad(diagonal, ((0, 1), (0, 0)))
+    negligible = epsilon(diagonal) * (abs(diagonal) + before).max(0)
+
+    def step(state: tuple[_Rows, Array, Array]) -> tuple[_Rows, Array, Array]:
+        rows, last, sweeps = state
+        rows = dense.select(abs(rows.at(last).before) > negligible, _sweep(rows, last), rows)
+        active = abs(off := rows.at(last).before) > negligible
+        rows = rows._replace(before=_set_row(rows.before, jnp.where(active, off, 0), last))
+        again = active.any() & (sweeps < _MAX_SWEEPS)
+        return rows, jnp.where(again, last, last - 1), jnp.where(again, sweeps + 1, 0)
+
+    rows = _Rows(diagonal, before, jnp.broadcast_to(dense.identity(diagonal)[0], diagonal.shape))
+    rows = lax.while_loop(lambda s: s[1] > 0, step, (rows, jnp.int32(order - 1), jnp.int32(0)))[0]
+    found = dense.add_up(abs(rows.before)) <= order * negligible
+    return jnp.where(found[None], rows.diagonal[:-1], jnp.nan), rows.first[:-1]
+
+
+def eigenvalues(a: Array) -> Array:
+    return _spectrum(*reduce(a))[0] if on_cpu() else eigh(a)[0]
+
+
+def measure(a: Array, vector: Array) -> tuple[Array, Array]:
+    """The eigenvalues of `a`, and `vector` in the basis of its eigenvectors, up to signs."""
+    if not on_cpu():  # The rotations follow one another, and each would be a kernel.
+        values, vectors = eigh(a)
+        return values, dense.matvec(dense.transpose(vectors), vector)
+    centre = dense.diagonal(a).min(0)[None]  # With this taken out, a multiple of I stays exact.
+    top = jnp.pad(vector, ((1, 0), (0, 0)))[None]
+    rest = jnp.concatenate([vector[:, None], a - centre[None] * dense.identity(a)], 1)
+    diagonal, off = reduce(jnp.concatenate([top, rest]))
+    values, first = _spectrum(diagonal[1:], off[1:])
+    return values + centre, first * jnp.sqrt(off[:1])
