@@ -78,11 +78,15 @@ def _sweep(rows: _Rows, last: Array) -> _Rows:
     return lax.fori_loop(0, last + 1, rotate, start)[0]
 
 
-def _spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
+def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no particular order, and the first entry of each eigenvector.
 
     The QR method finds them from the last row up. A lane that has its value waits, unchanged.
     """
+    if not on_cpu():  # The rotations follow one another, and each would be a kernel.
+        beside = jnp.pad(dense.from_diagonal(jnp.sqrt(off)), ((1, 0), (0, 1), (0, 0)))
+        values, vectors = eigh(dense.from_diagonal(diagonal) + beside + dense.transpose(beside))
+        return values, vectors[0]
     order, before = len(diagonal), jnp.pad(jnp.sqrt(off), ((1, 1), (0, 0)))
     diagonal = jnp.pad(diagonal, ((0, 1), (0, 0)))
     negligible = epsilon(diagonal) * (abs(diagonal) + before).max(0)
@@ -102,17 +106,17 @@ def _spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
 
 
 def eigenvalues(a: Array) -> Array:
-    return _spectrum(*reduce(a))[0] if on_cpu() else eigh(a)[0]
+    return spectrum(*reduce(a))[0] if on_cpu() else eigh(a)[0]
 
 
 def measure(a: Array, vector: Array) -> tuple[Array, Array]:
     """The eigenvalues of `a`, and `vector` in the basis of its eigenvectors, up to signs."""
-    if not on_cpu():  # The rotations follow one another, and each would be a kernel.
+    if not on_cpu():
         values, vectors = eigh(a)
         return values, dense.matvec(dense.transpose(vectors), vector)
     centre = dense.diagonal(a).min(0)[None]  # With this taken out, a multiple of I stays exact.
     top = jnp.pad(vector, ((1, 0), (0, 0)))[None]
     rest = jnp.concatenate([vector[:, None], a - centre[None] * dense.identity(a)], 1)
     diagonal, off = reduce(jnp.concatenate([top, rest]))
-    values, first = _spectrum(diagonal[1:], off[1:])
+    values, first = spectrum(diagonal[1:], off[1:])
     return values + centre, first * jnp.sqrt(off[:1])

@@ -45,7 +45,7 @@ def wide_lanes(k: int) -> int:
 
 def leftover_lanes(entries: int) -> int:
     """For slow items that are usually few, and would not fill a chunk."""
-    return min(lane_count(entries), 8) if on_cpu() else lane_count(entries)
+    return (8 if entries <= UNROLLED**2 else 1) if on_cpu() else lane_count(entries)
 
 
 def tile_pairs(k: int) -> int:

@@ -9,7 +9,7 @@ from jaxgm._linalg.derivatives import Operator
 from jaxgm._linalg.fusion import stored
 from jaxgm._linalg.spectral import SingularHessian
 
-FEW_UNKNOWNS = 5  # Up to this k, conjugate gradients finishes quickly in any basis.
+FEW_UNKNOWNS = 6  # Up to this k, conjugate gradients finishes quickly in any basis.
 
 
 def _positive(convex: Array, rest: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._types import Gaussian, Tangent
-from . import few_axes, frame, newton, starts
+from . import few_axes, frame, newton, plans, starts
 from .frame import Pair
 from .multistart import search
 from .newton import Descent
@@ -46,9 +46,8 @@ def squared_distance(
     return value, end.unfinished | pair.rivals
 
 
-def _from_few_axes(rtol: float, effort: Array, pair: Pair) -> tuple[Array, Array]:
+def _from_few_axes(rtol: float, axes: int, effort: Array, pair: Pair) -> tuple[Array, Array]:
     """A twist to start from, and the lanes that still need the search for rivals."""
-    axes = few_axes.one_size(len(pair.mean), rtol)
     mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
     small = Pair.of(mean, scales)
     end, value = _for_the_value(rtol, effort, small, jnp.zeros_like(rest))
@@ -78,8 +77,8 @@ def shortest_geodesic(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> t
     mean = dense.matvec(dense.transpose(axes.u), white_mean)
     mean, scales, noise = frame.diagonal(chol, mean, axes)
     pair = Pair.of(mean, scales)
-    if len(mean) > few_axes.ALWAYS_REPAYS and few_axes.one_size(len(mean), rtol) < len(mean):
-        twist, rivals = _from_few_axes(rtol, effort, pair)
+    if sizes := plans.compiled_whole(len(mean), rtol, mean.dtype).sizes:
+        twist, rivals = _from_few_axes(rtol, *sizes, effort, pair)
     else:
         twist, rivals = starts.usual_twist(pair), pair.rivals
     tolerance = max(rtol / 1e4, epsilon(mean) ** 0.9)

@@ -1,7 +1,6 @@
 """The squared distance alone, for many pairs. Each is solved with as few axes as `rtol` allows."""
 
 import math
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -19,10 +18,9 @@ from jaxgm._runtime.chunks import HURRIED, Kernel, batch_shape, run_in_chunks, r
 from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.sizes import lane_count, leftover_lanes, wide_lanes
 from jaxgm._types import Gaussian
-from . import few_axes, frame, shortcuts, solver
+from . import few_axes, frame, plans, shortcuts, solver
 from .frame import Diagonal
-
-_REPAYING_BATCH = 256  # Fewer pairs of a moderate k do not repay compiling a second solver.
+from .plans import Plan
 
 
 def _diagonal(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Diagonal, Any]:
@@ -62,57 +60,53 @@ def compressed(axes: int, wanted: Array, pairs: Diagonal) -> few_axes.SmallPair:
     def kernel(_: Array, mean: Array, scales: Array) -> Any:
         return few_axes.compress(mean, scales, axes), None
 
-    return run_where(kernel, lane_count(axes * axes), wanted, pairs.mean, pairs.scales)
+    return run_where(kernel, wide_lanes(axes), wanted, pairs.mean, pairs.scales)
 
 
-def in_stages(rtol: float, first: int, sizes: Sequence[int], left: Any, pairs: Diagonal) -> Any:
-    """d² for the rows that are `left`, by the first stage that can vouch for it.
+def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
+    """d² for the rows that are `left`: with each number of axes in turn, and then with all.
 
-    The stages are the shortcut on `first` axes, unless that is 0, a small pair of each of the
-    `sizes`, and the whole pair. With NumPy's `left` this runs on the host, and compiles only the
-    stages that some pair needs.
+    The first stage tries the shortcut before the solver. With NumPy's `left` this runs on the host,
+    and compiles only what some pair needs.
     """
-    xp = left.__array_namespace__()
-    noise, lanes = xp.asarray(pairs.noise), leftover_lanes if first else lane_count
-    value = xp.zeros_like(noise)
+    xp, k = left.__array_namespace__(), pairs.mean.shape[1]
+    noise, lanes = xp.asarray(pairs.noise), leftover_lanes if plan.shortcut else lane_count
+    value = xp.full_like(noise, np.nan)
 
     def needed(rows: Any) -> bool:
         return xp is jnp or rows.any()
 
-    if first:
-        value = xp.asarray(by_shortcut(rtol, first, left, pairs))
-        left = left & xp.isnan(value)
-    for axes in sizes:
+    for stage, axes in enumerate((*plan.sizes, k)):
         if not needed(left):
             break
-        mean, scales, rest, error = compressed(axes, left, pairs)
-        if needed(fits := left & (xp.asarray(error) <= rtol)):
-            found = _solved(rtol, lanes(axes**2), fits, mean, scales, 0 * noise)
-            found = xp.asarray(found) + xp.asarray(rest)
-            value, left = xp.where(fits, found, value), xp.where(fits, xp.isnan(found), left)
-    if needed(left):
-        found = _solved(rtol, lanes(pairs.mean.shape[1] ** 2), left, *pairs)
-        value = xp.where(left, xp.asarray(found), value)
+        small, rest, fits = pairs, 0 * noise, left
+        if axes < k:
+            mean, scales, rest, error = compressed(axes, left, pairs)
+            small, fits = Diagonal(mean, scales, 0 * noise), left & (xp.asarray(error) <= rtol)
+        found = xp.full_like(noise, np.nan)
+        if stage == 0 and plan.shortcut:
+            found = xp.asarray(by_shortcut(rtol, plan.shortcut, fits, small))
+        if needed(unsolved := fits & xp.isnan(found)):
+            solved = _solved(rtol, lanes(axes * axes), unsolved, *small)
+            found = xp.where(unsolved, xp.asarray(solved), found)
+        value = xp.where(fits, found + xp.asarray(rest), value)
+        left = left & xp.isnan(value)
     return xp.where(xp.asarray(is_accurate(value, noise)), value, np.nan)
 
 
 @cache
 def of_batches(rtol: float) -> Kernel:
-    """A function of two batches. It is compiled whole, so it has one of the `sizes` at most."""
+    """A function of two batches, which is compiled whole."""
     whole = batched_in_passes(partial(_whole, rtol), PAIR)
 
     def run(p: Gaussian, q: Gaussian) -> Array:
-        batch, k = batch_shape(PAIR, (p, q)), p.dim
-        many = math.prod(batch) >= _REPAYING_BATCH
-        first = few_axes.for_the_shortcut(k, rtol, p.dtype) if many else 0
-        axes = few_axes.one_size(k, rtol)
-        sizes = [axes] if axes < k and (many or k > few_axes.ALWAYS_REPAYS) else []
-        if 0 in batch or not (first or sizes):
+        batch = batch_shape(PAIR, (p, q))
+        plan = plans.compiled_whole(p.dim, rtol, p.dtype, math.prod(batch))
+        if 0 in batch or not any(plan):
             return whole(p, q)
-        pairs = run_in_chunks(partial(_diagonal, rtol), PAIR, p, q, lanes=wide_lanes(k))
+        pairs = run_in_chunks(partial(_diagonal, rtol), PAIR, p, q, lanes=wide_lanes(p.dim))
         pairs = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), pairs)
-        every = jnp.ones_like(pairs.noise, bool)
-        return in_stages(rtol, first, sizes, every, pairs).reshape(batch)
+        return in_stages(rtol, plan, jnp.ones_like(pairs.noise, bool), pairs).reshape(batch)
 
     return batched_by_shape(run, PAIR)
 
@@ -124,10 +118,7 @@ def _on_rows(kernel: Kernel, rtol: float, lanes: int, p: Gaussian, q: Gaussian, 
 
 def of_rows(p: Gaussian, q: Gaussian, rtol: float, rows: Array, count: Array) -> Any:
     """For listed pairs, as `run_on_rows` takes them. This is called from the host."""
-    k = p.dim
-    first = few_axes.for_the_shortcut(k, rtol, p.dtype)
-    sizes = [axes for axes in few_axes.sizes(k, rtol) if axes >= 2 * first]
-    if not (first or sizes):
-        return _on_rows(_whole, rtol, lane_count(k * k), p, q, rows, count)
-    pairs = _on_rows(_diagonal, rtol, wide_lanes(k), p, q, rows, count)
-    return in_stages(rtol, first, sizes, np.arange(rows.shape[1]) < count, pairs)
+    if not any(plan := plans.on_the_host(p.dim, rtol, p.dtype)):
+        return _on_rows(_whole, rtol, lane_count(p.dim**2), p, q, rows, count)
+    pairs = _on_rows(_diagonal, rtol, wide_lanes(p.dim), p, q, rows, count)
+    return in_stages(rtol, plan, np.arange(rows.shape[1]) < count, pairs)

@@ -1,0 +1,48 @@
+"""How many axes each stage gets. The counts are for ten digits, and scale with those asked for."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# For a small pair that is solved. The first serves most near pairs, and the second most far ones.
+_SIZES = 9, 16, 24, 32, 64
+_WORTHWHILE = 0.65  # As a share of k.
+# For `shortcuts`, from each k. They serve nine in ten pairs of real sets, or more.
+_SHORTCUT = {6: 4, 11: 6, 33: 8}
+_SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
+# Under `jit`, every stage compiles a solver. One more is repaid past this k, or by this many pairs.
+_LARGE, _MANY = 32, 256
+
+
+class Plan(NamedTuple):
+    """The sizes of small pair to try before the whole one, and the shortcut's axes, or 0."""
+
+    sizes: tuple[int, ...] = ()
+    shortcut: int = 0
+
+
+def _scaled(axes: int, rtol: float) -> int:
+    return round(axes * math.log10(rtol) / -10)
+
+
+def _sizes(k: int, rtol: float, listed: tuple[int, ...]) -> tuple[int, ...]:
+    scaled = {max(3, _scaled(axes, rtol)) for axes in listed}
+    return tuple(sorted(axes for axes in scaled if axes < _WORTHWHILE * k))
+
+
+def on_the_host(k: int, rtol: float, dtype: Any) -> Plan:
+    """Where a stage is compiled only if some pair needs it."""
+    reached = [max(2, _scaled(axes, rtol)) for least, axes in _SHORTCUT.items() if k >= least]
+    sizes = _sizes(k, rtol, _SIZES[1:])
+    if reached and dtype == np.float64 and rtol >= _SHORTCUT_RTOL and reached[-1] < (*sizes, k)[0]:
+        return Plan(sizes, reached[-1])
+    return Plan(_sizes(k, rtol, _SIZES))
+
+
+def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
+    """One size at most: 16, or 32 where that costs little beside the frame."""
+    if k <= _LARGE and pairs < _MANY:
+        return Plan()
+    sizes = _sizes(k, rtol, (32 if 4 * _scaled(32, rtol) <= k else 16,))
+    return Plan(sizes, on_the_host(k, rtol, dtype).shortcut if pairs >= _MANY and k < 128 else 0)
