@@ -3,8 +3,8 @@
 python -m experiments.tolerance [--pairs 100000] [--rounds 30]
 
 The reference is the solver with all the axes, run to rounding. A pair is N(0, I) and
-N(μ, diag(e²ˣ)). First come random pairs of awkward kinds. Then pairs are bred against the two rules
-that decide the error: for the number of axes, and for Newton's last step.
+N(μ, diag(e²ˣ)). First come random pairs of awkward kinds. Then pairs are bred against the rules
+that decide the error: for the number of axes, for the shortcut, and for Newton's last step.
 """
 
 import argparse
@@ -14,11 +14,11 @@ import jax
 import numpy as np
 
 from experiments.benchmarks.timing import header, row
-from jaxgm._geometry.fisher_rao import few_axes, values
+from jaxgm._geometry.fisher_rao import plans, values
 from jaxgm._geometry.fisher_rao.frame import Diagonal
 
 EPS = float(np.finfo(float).eps)
-DEFAULT = 1e-10
+DEFAULT, WHOLE = 1e-10, plans.Plan()
 MAX_X, MAX_LOG_MEAN = 7, 12  # The limits of breeding.
 
 
@@ -39,9 +39,9 @@ def as_pairs(x, logs):
     return Diagonal(np.exp(logs), np.exp(x), np.zeros(len(x)))
 
 
-def distances(pairs, rtol=EPS, sizes=()):
+def distances(pairs, rtol=EPS, plan=WHOLE):
     every = np.ones(len(pairs.noise), bool)
-    return np.sqrt(values.in_stages(rtol, sizes, every, pairs))
+    return np.sqrt(values.in_stages(rtol, plan, every, pairs))
 
 
 def errors(pairs, rtol):
@@ -56,6 +56,12 @@ def over_the_estimate(axes, pairs):
     # Where the estimate is tiny, a small share of it stands in, so that breeding has a lead.
     error = np.maximum(error, 1e-4 * np.minimum(small.error, DEFAULT))
     return np.where(small.error < 0.01, error / np.maximum(small.error, DEFAULT), 0)
+
+
+def by_the_shortcut(axes, rtol, pairs):
+    """Its error over `rtol`, for the pairs that it vouches for."""
+    squared = values.by_shortcut(rtol, axes, np.ones(len(pairs.noise), bool), pairs)
+    return abs(np.sqrt(squared) / distances(pairs) - 1) / rtol
 
 
 def breed(rng, score, n, k, rounds):
@@ -83,7 +89,7 @@ def main():
     for k, share in shares.items():
         pairs = as_pairs(*draw(rng, int(share * args.pairs), k))
         exact = distances(pairs)
-        found = {r: distances(pairs, r, few_axes.sizes(k, r)) for r in (DEFAULT, 1e-4)}
+        found = {r: distances(pairs, r, plans.on_the_host(k, r, float)) for r in (DEFAULT, 1e-4)}
         worst = (f"{np.nanmax(abs(d / exact - 1)) / rtol:.2g}" for rtol, d in found.items())
         row(k, f"{len(exact):,}", *worst, np.isnan([exact, *found.values()]).any(0).sum())
 
@@ -91,6 +97,9 @@ def main():
     for axes, k in (3, 6), (5, 8), (9, 13), (16, 22):
         score = breed(rng, partial(over_the_estimate, axes), 256 if k < 16 else 96, k, args.rounds)
         row(f"{axes} axes", k, f"{score:.2g}")
+    for axes, k, rtol in (2, 8, 1e-4), (4, 8, DEFAULT), (6, 13, DEFAULT), (8, 13, DEFAULT):
+        score = breed(rng, partial(by_the_shortcut, axes, rtol), 512, k, args.rounds)
+        row(f"the shortcut on {axes} axes, at {rtol:g}", k, f"{score:.2g}")
     for k in 2, 3, 5, 8:
         score = breed(rng, lambda p: errors(p, DEFAULT) / DEFAULT, 512, k, args.rounds)
         row("the last step", k, f"{score:.2g}")

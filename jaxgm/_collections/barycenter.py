@@ -16,6 +16,7 @@ from jaxgm._linalg.derivatives import differentiated_as, implicit, solve_densely
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
 from jaxgm._runtime.chunks import rows_of, run_whole, select_rows
+from jaxgm._runtime.compiling import jit
 from jaxgm._types import TANGENT, Gaussian, Tangent, check
 from jaxgm._types.mixture import shares
 
@@ -128,7 +129,7 @@ def _with_derivatives(geometry: Geometry, rtol: float, items: Gaussian, weights:
     return near(implicit(velocity, jnp.zeros(k + k * k, items.dtype), solve_densely))
 
 
-@jax.jit(static_argnums=0)
+@jit(0)
 def _barycenter(traits: Traits, items: Gaussian, weights: Array) -> Gaussian:
     def run(items: Gaussian, weights: Array) -> Gaussian:
         if traits.centre:

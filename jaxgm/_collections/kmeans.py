@@ -12,6 +12,7 @@ from jaxgm._distances.merging import Groups
 from jaxgm._distances.traits import Metric, Traits, traits_of
 from jaxgm._geometry.fisher_rao.distance import fisher_rao
 from jaxgm._runtime.chunks import rows_of
+from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.devices import to_host
 from jaxgm._types import Gaussian, check
 from . import arguments
@@ -41,7 +42,7 @@ class Clustering(NamedTuple):
     steps: int
 
 
-@jax.jit(static_argnums=0)
+@jit(0)
 def _recentred(
     traits: Traits, items: Gaussian, weights: Array, labels: Array, centres: Gaussian, steps: int
 ) -> tuple[Gaussian, Array]:

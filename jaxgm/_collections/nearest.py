@@ -15,12 +15,12 @@ from jax.sharding import Mesh
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg.derivatives import with_derivative_of
 from jaxgm._runtime.chunks import rows_of
+from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._runtime.threads import on_devices
 from jaxgm._types import Gaussian, Mixture
-from jaxgm._runtime.compiling import is_staging, is_traced
 from . import arguments
 from .arguments import crossing
 from .pairwise import window

@@ -13,11 +13,11 @@ from jax.sharding import Mesh
 
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg.methods import on_cpu
+from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._types import Gaussian, Mixture
-from jaxgm._runtime.compiling import is_staging, is_traced
 from . import arguments
 from .arguments import crossing
 from .tiles import pairs_per_tile, tiles_of

@@ -150,10 +150,11 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def inner_products(a: Array, b: Array, most: int = UNROLLED) -> Array:
-    """a bᵀ. Unlike `matmul`, it keeps to the lanes for long rows, if there are at `most` of them."""
+    """a bᵀ. Unlike `matmul`, it keeps long rows on lanes, if there are at `most` of them."""
     if not unrolls(a, b, most=most):
         return library_matmul(a, transpose(b))
-    return sum_of_products(stored(transpose(a))[:, :, None], stored(transpose(b))[:, None])
+    columns = in_memory(transpose(a)), in_memory(transpose(b))
+    return in_memory(sum_of_products(columns[0][:, :, None], columns[1][:, None]))
 
 
 def matvec(a: Array, x: Array) -> Array:

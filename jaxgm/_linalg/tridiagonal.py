@@ -13,35 +13,40 @@ from jax import Array, lax
 from . import dense
 from .decompose import eigh
 from .fusion import stored
-from .methods import UNROLLED, on_cpu
+from .methods import REFLECTIONS, UNROLLED, on_cpu
 from .scalars import epsilon
 
 _MAX_SWEEPS = 30  # For each value. Two or three are usual, and lanes past this are NaN.
+_MANY_LANES = 32
 
 _row = partial(lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
 _set_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
 
+def _reflected(a: Array, x: Array, axis: Array, along: Array) -> tuple[Array, Array]:
+    """H a H, for Householder's H that takes x to the `axis` it has this entry `along`, and ‖x‖²."""
+    squared = dense.squared_norm(x)
+    length = jnp.sqrt(squared)
+    v = stored(x + jnp.where(axis, jnp.where(along < 0, -length, length)[None], 0))
+    scale = 1 / (squared + abs(along) * length + jnp.finfo(a.dtype).tiny ** 0.5)
+    p = dense.sum_of_products(a, v[:, None])
+    w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
+    return a - dense.outer(v, w) - dense.outer(w, v), squared
+
+
 def reduce(a: Array) -> tuple[Array, Array]:
-    """A similar tridiagonal matrix, by Householder reflections that leave the first axis alone."""
-    if not dense.unrolls(a, most=UNROLLED + 1):
+    """A similar tridiagonal matrix, by reflections that leave the first axis alone."""
+    if not dense.unrolls(a, most=REFLECTIONS if a.shape[-1] >= _MANY_LANES else UNROLLED):
         _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
         return diagonal, off * off
 
     places = jnp.arange(len(a))[:, None]
 
-    def reflect(a: Array, i: Array) -> tuple[Array, Array]:
-        """Clear row and column i, past the entry beside the diagonal."""
-        x, first = stored(jnp.where(places > i, a[i], 0)), a[i, i + 1]
-        squared = dense.squared_norm(x)
-        length = jnp.sqrt(squared)
-        v = stored(x + jnp.where(places == i + 1, jnp.where(first < 0, -length, length)[None], 0))
-        scale = 1 / (squared + abs(first) * length + jnp.finfo(a.dtype).tiny ** 0.5)
-        p = dense.sum_of_products(a, v[:, None])
-        w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
-        return a - dense.outer(v, w) - dense.outer(w, v), squared
+    def clear(a: Array, i: Array) -> tuple[Array, Array]:
+        """Row and column i, past the entry beside the diagonal."""
+        return _reflected(a, stored(jnp.where(places > i, a[i], 0)), places == i + 1, a[i, i + 1])
 
-    a, off = lax.scan(reflect, a, places[:-2, 0])
+    a, off = lax.scan(clear, a, places[:-2, 0])
     return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
 
 
@@ -106,7 +111,7 @@ def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
 
 
 def eigenvalues(a: Array) -> Array:
-    return spectrum(*reduce(a))[0] if on_cpu() else eigh(a)[0]
+    return spectrum(*reduce(stored(a)))[0] if on_cpu() else eigh(a)[0]
 
 
 def measure(a: Array, vector: Array) -> tuple[Array, Array]:
@@ -115,8 +120,8 @@ def measure(a: Array, vector: Array) -> tuple[Array, Array]:
         values, vectors = eigh(a)
         return values, dense.matvec(dense.transpose(vectors), vector)
     centre = dense.diagonal(a).min(0)[None]  # With this taken out, a multiple of I stays exact.
-    top = jnp.pad(vector, ((1, 0), (0, 0)))[None]
-    rest = jnp.concatenate([vector[:, None], a - centre[None] * dense.identity(a)], 1)
-    diagonal, off = reduce(jnp.concatenate([top, rest]))
-    values, first = spectrum(diagonal[1:], off[1:])
-    return values + centre, first * jnp.sqrt(off[:1])
+    size = abs(vector).max(0)[None]
+    unit, first_axis = vector / jnp.where(size > 0, size, 1), dense.identity(a)[0] > 0
+    turned, squared = _reflected(a - centre[None] * dense.identity(a), unit, first_axis, unit[0])
+    values, first = spectrum(*reduce(turned))
+    return values + centre, first * (size * jnp.sqrt(squared)[None])

@@ -5,7 +5,6 @@ from functools import wraps
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxgm._linalg.methods import on_cpu
 

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxgm._runtime.compiling import is_traced
-
 from jaxgm._linalg.scalars import epsilon, nan_unless
+from jaxgm._runtime.compiling import is_traced
 from jaxgm._runtime.devices import to_host
 
 NOT_FINITE = "holds NaN or infinity. Remove or repair that item."

@@ -13,9 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgm._runtime.chunks import padded
+from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.sizes import block_rows
 from jaxgm._runtime.threads import in_order
-from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._types import Mixture, check
 from . import _storage
 from ._points import standardised

@@ -135,7 +135,7 @@ def test_the_wider_search_begins_before_the_nearest_conjugate_point():
     )
     offsets = np.linspace(40, 1.5 * nearest, N)
     mean *= (offsets / np.linalg.norm([mean, mean / scales], axis=(0, 2)))[:, None]
-    searched = frame.may_have_rivals(mean.T, scales.T)
+    searched = frame.nearness_to_rivals(mean.T, scales.T) > 1
     assert searched[(offsets > 0.9 * nearest) & (scales[:, 1] > 100 * scales[:, 0])].all()
     d = gm.fisher_rao(*pair(padded([[0, 0]], [np.eye(2)], mean, scales[:, None] ** 2 * np.eye(2))))
     scanned = search_for_shorter.lengths(search_for_shorter.scan(mean, scales))

@@ -1,5 +1,6 @@
 """The shortest geodesic between two Gaussians, and its length: the Fisher-Rao distance."""
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -17,10 +18,15 @@ from jaxgm._geometry.solution import Solution
 from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import differentiated_as
 from jaxgm._linalg.scalars import root, root_unless
-from jaxgm._runtime.batching import batched, batched_in_passes, directional_derivative
-from jaxgm._runtime.chunks import Kernel, run_whole
+from jaxgm._runtime.batching import (
+    batched,
+    batched_by_shape,
+    batched_in_passes,
+    directional_derivative,
+)
+from jaxgm._runtime.chunks import Kernel, batch_shape, run_whole
 from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, check
-from . import solver, values
+from . import plans, solver, values
 from .velocities import Geodesic, velocities
 
 _SOLVED = Geodesic._make((2, TANGENT, TANGENT)), *PAIR  # The ranks of a geodesic and its pair.
@@ -33,7 +39,15 @@ def _pair(p: Gaussian, q: Gaussian, rtol: float | None) -> tuple[Gaussian, Gauss
 
 @cache
 def _finder(rtol: float) -> Kernel:
-    return batched_in_passes(partial(solver.shortest_geodesic, rtol), PAIR)
+    @cache
+    def with_axes(axes: int = 0) -> Kernel:
+        return batched_in_passes(partial(solver.shortest_geodesic, rtol, axes), PAIR)
+
+    def run(p: Gaussian, q: Gaussian) -> solver.Found:
+        pairs = math.prod(batch_shape(PAIR, (p, q)))
+        return with_axes(*plans.compiled_whole(p.dim, rtol, p.dtype, pairs).sizes)(p, q)
+
+    return batched_by_shape(run, PAIR)
 
 
 def _find(p: Gaussian, q: Gaussian, rtol: float) -> solver.Found:

@@ -32,13 +32,15 @@ def _phi(z: Array) -> Array:
 def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array]:
     """diag(x) in an orthonormal basis of start, x start, x² start and so on, which is tridiagonal.
 
-    Once those span nothing new, the entries that are left are zero.
+    Once those span nothing new, the axes that are left are idle copies of the outermost. One at
+    x = 0 would give the geodesic a mode with no direction.
     """
-    negligible = 8 * epsilon(x) * abs(x).max(0)
+    outermost = jnp.where(x.max(0) > -x.min(0), x.max(0), x.min(0))
+    negligible = 8 * epsilon(x) * abs(outermost)
 
     def step(state: tuple[Array, Array], i: Array) -> tuple[Any, Any]:
         rows, rest = state[0].at[i].set(state[1]), x * state[1]
-        diagonal = dense.dot(state[1], rest)
+        diagonal = jnp.where(dense.every(state[1] == 0), outermost, dense.dot(state[1], rest))
         for _ in range(2):  # Once leaves too much of the earlier rows.
             rest -= dense.matvec(dense.transpose(rows), dense.matvec(rows, rest))
         length = jnp.sqrt(dense.squared_norm(rest))

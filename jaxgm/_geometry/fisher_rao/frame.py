@@ -7,11 +7,12 @@ a reflection H, which takes μ to the first axis and that term into the first ro
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgm._distances.lift import lift
 from jaxgm._linalg import dense, tridiagonal
-from jaxgm._linalg.decompose import SVD, singular_value_error, svd
+from jaxgm._linalg.decompose import SVD, eigh, singular_value_error, svd
+from jaxgm._linalg.methods import UNROLLED
 from jaxgm._linalg.scalars import epsilon, log
 
 # Pairs with several geodesics have been seen only past both of these, by
@@ -43,12 +44,11 @@ def by_svd(mean: Array, chol: Array) -> Diagonal:
     return diagonal(chol, factors.u[0], factors)
 
 
-def by_squaring(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array]:
-    """The same from L Lᵀ, far sooner, and whether its greater rounding is within `rtol`.
+def _from_variances(mean: Array, variances: Array, rtol: float) -> tuple[Diagonal, Array]:
+    """From the eigenvalues of L Lᵀ, and whether their rounding is within `rtol`.
 
-    By the triangle inequality, d errs by no more than q has moved.
+    By the triangle inequality, d errs by no more than that has moved q.
     """
-    variances, mean = tridiagonal.measure(dense.inner_products(chol, chol), mean)
     scales, eps = jnp.sqrt(variances), epsilon(mean)
     moved = eps * variances.max(0) * jnp.sqrt(dense.squared_norm(1 / variances))
     at_least = jnp.sqrt(2 * dense.squared_norm(log(scales)))
@@ -57,15 +57,40 @@ def by_squaring(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array]
     return Diagonal(mean, scales, 0 * moved), enough & dense.every(in_range)
 
 
+def allows_squaring(rtol: float, like: Array) -> bool:
+    return rtol >= 2**10 * epsilon(like)
+
+
+def by_squaring(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array]:
+    """`by_svd`, far sooner, and the lanes in which it is accurate enough."""
+    variances, mean = tridiagonal.measure(dense.inner_products(chol, chol), mean)
+    return _from_variances(mean, variances, rtol)
+
+
+def with_axes(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array, Array]:
+    """With the u and v of L = u diag(b) vᵀ. LAPACK decomposes L Lᵀ in half the time of L."""
+
+    def surely() -> tuple[Diagonal, Array, Array]:
+        u, _, v = factors = svd(chol)
+        return diagonal(chol, dense.matvec(dense.transpose(u), mean), factors), u, v
+
+    if len(mean) <= UNROLLED or not allows_squaring(rtol, mean):
+        return surely()
+    variances, u = eigh(dense.inner_products(chol, chol))
+    pair, enough = _from_variances(dense.matvec(dense.transpose(u), mean), variances, rtol)
+    quick = pair, u, dense.matmul(dense.transpose(chol), u) / pair.scales[None]
+    return lax.cond(enough.all(), lambda: quick, lambda: dense.select(enough, quick, surely()))
+
+
 def reach(mean: Array, scales: Array) -> Array:
     """‖μ‖ ‖μ/b‖, which is about 4 times the largest κ if it is large."""
     return jnp.sqrt(dense.squared_norm(mean)) * jnp.sqrt(dense.squared_norm(mean / scales))
 
 
-def may_have_rivals(mean: Array, scales: Array) -> Array:
-    graded = scales.max(0) > _RIVALS_SCALE_RATIO * scales.min(0)
-    squared_offset = dense.squared_norm(mean) + dense.squared_norm(mean / scales)
-    return graded & (squared_offset > _RIVALS_OFFSET**2)
+def nearness_to_rivals(mean: Array, scales: Array) -> Array:
+    """Past 1, the pair may have several geodesics."""
+    offset = jnp.sqrt(dense.squared_norm(mean) + dense.squared_norm(mean / scales))
+    return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, offset / _RIVALS_OFFSET)
 
 
 class Pair(NamedTuple):
@@ -79,7 +104,7 @@ class Pair(NamedTuple):
     def of(cls, mean: Array, scales: Array) -> "Pair":
         unit, size = mean / jnp.sqrt(dense.squared_norm(mean))[None], reach(mean, scales)
         mirror = dense.select(size > _FAR, dense.reflection(unit), dense.identity(mean))
-        return cls(mean, scales, may_have_rivals(mean, scales), size, mirror)
+        return cls(mean, scales, nearness_to_rivals(mean, scales) > 1, size, mirror)
 
     @property
     def far(self) -> Array:

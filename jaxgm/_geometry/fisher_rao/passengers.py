@@ -1,4 +1,4 @@
-"""The twist for a pair with many axes, from the geodesic of a pair with a few. All is on lanes.
+"""The geodesic of a pair with many axes, from that of a pair with a few. All is on lanes.
 
 `_distances/one_axis.py` has the idea, and the closed form for one axis.
 """
@@ -10,12 +10,14 @@ from jax import Array
 
 from jaxgm._distances.one_axis import between, weights
 from jaxgm._linalg import dense, long_row
-from .frame import Pair
+from jaxgm._linalg.scalars import epsilon, log
+from jaxgm._types import Tangent
+from .frame import Pair, nearness_to_rivals
 from .newton import Point
 
-# The lift's excess over d², as a share of the squared imbalance. It is usually 4e-4, and
-# experiments/tolerance.py tries this margin.
-_PER_IMBALANCE = 0.05
+# The lift's excess over d² is usually 4e-4 of the squared imbalance. It is far more on the verge of
+# having rivals, where the minimum is flat. experiments/tolerance.py tries these two margins.
+_PER_IMBALANCE, _AT_THE_VERGE = 0.03, 1.0
 _SERIES_RADIUS = 1e-6  # Outside it, the quotient in `between` keeps ten digits.
 
 
@@ -65,17 +67,50 @@ def _couplings(modes: _Modes, mean: Array, scales: Array) -> Array:
     return dense.solve_transposed(factor, last).reshape(order, *mean.shape)
 
 
-def twist_from(small: Pair, shortest: Point, mean: Array, scales: Array) -> tuple[Array, Array]:
-    """Ω for the pair (μ, b), and an estimate from above of how far its squared length passes d².
+class Ride(NamedTuple):
+    """A pair's axes as passengers on a small pair's geodesic."""
 
-    The true axes pull on the geodesic by Σ cᵢcᵢᵀ, over their couplings. The twist is right as far
-    as the small pair's own axes pull the same. The difference is the *imbalance*.
-    """
-    modes, k = _modes(small, shortest), len(mean)
-    axes = jnp.concatenate([mean, small.mean]), jnp.concatenate([scales, small.scales])
-    both = _couplings(modes, *axes)
-    signed = jnp.concatenate([both[:, :k], -both[:, k:]], 1)
-    imbalance = dense.squared_norm(dense.inner_products(both, signed))
-    ahead, behind = (dense.matmul(dense.transpose(both[:, :k]), m) for m in modes[1:3])
-    twist = between(scales, modes.growths, ahead, behind, _SERIES_RADIUS)
-    return twist, _PER_IMBALANCE * imbalance + modes.defect * small.reach**2
+    mean: Array
+    scales: Array
+    modes: _Modes
+    couplings: Array  # [k, r + 1]
+    excess: Array  # An estimate, from above, of how far the lift's squared length passes d².
+
+    @classmethod
+    def of(cls, mean: Array, scales: Array, small: Pair, shortest: Point) -> "Ride":
+        """The passengers pull on the geodesic by Σ cᵢcᵢᵀ, over their couplings.
+
+        All is right as far as the small pair's axes pull the same. The rest is the *imbalance*.
+        """
+        modes, k = _modes(small, shortest), len(mean)
+        axes = jnp.concatenate([mean, small.mean]), jnp.concatenate([scales, small.scales])
+        both = _couplings(modes, *axes)
+        signed = jnp.concatenate([both[:, :k], -both[:, k:]], 1)
+        imbalance = dense.squared_norm(dense.inner_products(both, signed))
+        margin = _PER_IMBALANCE + _AT_THE_VERGE * nearness_to_rivals(mean, scales) ** 3
+        excess = margin * imbalance + modes.defect * small.reach**2
+        return cls(mean, scales, modes, dense.transpose(both[:, :k]), excess)
+
+    def twist(self) -> Array:
+        growths, top, bottom, _ = self.modes
+        ahead, behind = dense.matmul(self.couplings, top), dense.matmul(self.couplings, bottom)
+        return between(self.scales, growths, ahead, behind, _SERIES_RADIUS)
+
+    def velocities(self) -> tuple[Tangent, Tangent]:
+        """At each end towards the other. vᵢ is the last coupling, and B = diag(2x) + b²D + μvᵀ.
+
+        Dᵢⱼ is μᵢμⱼ times the divided difference of v/μ in b². Close scales take the mean slope.
+        """
+        mean, scales, modes, couplings, _ = self
+        v, ahead, x = couplings[:, -1], dense.matmul(couplings, modes.top), log(scales)
+        _, phi, phi_2 = weights(scales, modes.growths, 2)
+        level, slope = (dense.inner_products(ahead * w, ahead) for w in (phi, phi - phi_2))
+        close = abs(x[:, None] - x[None]) < epsilon(x) ** (1 / 3)
+        gaps = jnp.where(close, 1, (scales**2)[:, None] - (scales**2)[None])
+        both = dense.outer(scales, scales)
+        d = -jnp.where(close, dense.symmetric_part(slope) / both, 2 * dense.skew_part(level) / gaps)
+
+        b = (scales**2)[:, None] * d + dense.outer(mean, v)
+        b = jnp.where(scales[:, None] <= scales[None], b, dense.transpose(b))  # The surer half.
+        plain = dense.from_diagonal(2 * x)
+        return Tangent._unchecked(v, plain + b), Tangent._unchecked(-scales * v, -plain - both * d)

@@ -11,8 +11,9 @@ _WORTHWHILE = 0.65  # As a share of k.
 # For `shortcuts`, from each k. They serve nine in ten pairs of real sets, or more.
 _SHORTCUT = {6: 4, 11: 6, 33: 8}
 _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
-# Under `jit`, every stage compiles a solver. One more is repaid past this k, or by this many pairs.
-_LARGE, _MANY = 32, 256
+# Under `jit`, every stage compiles a solver. A small pair repays that past this k, or for this many
+# pairs. The shortcut repays it within ten calls if the batch has this many entries.
+_LARGE, _MANY, _MANY_ENTRIES = 32, 256, 2**20
 
 
 class Plan(NamedTuple):
@@ -45,4 +46,5 @@ def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
     if k <= _LARGE and pairs < _MANY:
         return Plan()
     sizes = _sizes(k, rtol, (32 if 4 * _scaled(32, rtol) <= k else 16,))
-    return Plan(sizes, on_the_host(k, rtol, dtype).shortcut if pairs >= _MANY and k < 128 else 0)
+    repaid = pairs >= _MANY and pairs * k * k >= _MANY_ENTRIES
+    return Plan(sizes, on_the_host(k, rtol, dtype).shortcut if repaid else 0)

@@ -10,16 +10,20 @@ from jax import Array
 from jaxgm._distances.lift import length_slope, lift
 from jaxgm._linalg import dense, tridiagonal
 from jaxgm._linalg.scalars import epsilon
-from . import few_axes, frame, newton, passengers, starts
+from . import few_axes, frame, newton, starts
 from .frame import Pair
+from .passengers import Ride
 
 _MAX_STEPS = 12  # A slower descent would hold up its chunk.
-_MAX_REACH = 2e4  # Past this, squaring K loses more than ten digits allow.
+# The imbalance can cancel by chance. The Gauss rule's estimate cannot, so some of it is added.
+_PER_SQUARED_ERROR = 2e-4
+_MAX_REACH = 1e4  # Past this, squaring K loses more than ten digits allow.
 
 
 def suits(mean: Array, scales: Array) -> Array:
     """Where geodesics nearly tie, a very small pair could choose the wrong one."""
-    return (frame.reach(mean, scales) < _MAX_REACH) & ~frame.may_have_rivals(mean, scales)
+    alone = frame.nearness_to_rivals(mean, scales) <= 1
+    return alone & (frame.reach(mean, scales) < _MAX_REACH)
 
 
 def _squared_length(mean: Array, scales: Array, twist: Array) -> tuple[Array, Array]:
@@ -27,7 +31,7 @@ def _squared_length(mean: Array, scales: Array, twist: Array) -> tuple[Array, Ar
     rest = lift(mean, scales, twist) - dense.from_diagonal(scales)
     excess = tridiagonal.eigenvalues(dense.inner_products(rest, rest) + dense.outer(mean, mean) / 2)
     length = dense.dot(excess, length_slope(jnp.sqrt(1 + excess)) ** 2) / 8
-    return length, 4 * epsilon(mean) * dense.add_up(excess)
+    return length, 32 * epsilon(mean) * dense.add_up(excess)
 
 
 def squared_distance(rtol: float, axes: int, mean: Array, scales: Array) -> Array:
@@ -37,9 +41,10 @@ def squared_distance(rtol: float, axes: int, mean: Array, scales: Array) -> Arra
     end = newton.descend(
         pair, newton.for_the_value(rtol), start, lambda now: now.steps.max() < _MAX_STEPS
     )
-    twist, error = passengers.twist_from(pair, end.best, mean, scales)
-    value, noise = _squared_length(mean, scales, twist)
-    value = jnp.where(error + noise <= 2 * rtol * value, value, jnp.nan)
+    ride = Ride.of(mean, scales, pair, end.best)
+    value, noise = _squared_length(mean, scales, ride.twist())
+    error = (ride.excess + noise) / (2 * value) + _PER_SQUARED_ERROR * small.error**2
+    value = jnp.where(error <= rtol, value, jnp.nan)
     # Where the covariances are nearly equal, the twist is ill-defined, but it is not needed.
     value = jnp.where(jnp.isnan(value) & (small.error <= rtol), end.best.value + small.rest, value)
     return jnp.where(end.active | pair.rivals, jnp.nan, value)

@@ -5,21 +5,24 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxgm._distances.lift import lift
 from jaxgm._distances.pair import whiten
 from jaxgm._geometry.solution import Status
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
+from jaxgm._runtime.chunks import THOROUGH
 from jaxgm._types import Gaussian, Tangent
-from . import few_axes, frame, newton, plans, starts
+from . import few_axes, frame, newton, starts
 from .frame import Pair
 from .multistart import search
-from .newton import Descent
-from .passengers import twist_from
+from .newton import Descent, Point
+from .passengers import Ride
 from .velocities import Geodesic, at_ends
+
+_EXCESS_OVER_MISS = 100  # About how far a `Ride`'s excess passes its velocities' squared error.
 
 
 def _status(end: Descent, tolerance: float, noise: Array) -> Array:
@@ -30,34 +33,14 @@ def _status(end: Descent, tolerance: float, noise: Array) -> Array:
     return jnp.where(accurate, status, jnp.int32(Status.OUT_OF_RANGE))
 
 
-def _for_the_value(rtol: float, effort: Array, pair: Pair, noise: Array) -> tuple[Descent, Array]:
-    """The winner, and d² or NaN."""
-    tolerance = newton.for_the_value(rtol)
-    end, _ = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
-    return end, jnp.where(_status(end, tolerance, noise) == 0, end.best.value, jnp.nan)
-
-
 def squared_distance(
     rtol: float, effort: Array, mean: Array, scales: Array, noise: Array
 ) -> tuple[Array, Array]:
     """d² or NaN for a `frame.Diagonal`, and the lanes that need more `effort` to be sure of it."""
-    pair = Pair.of(mean, scales)
-    end, value = _for_the_value(rtol, effort, pair, noise)
+    pair, tolerance = Pair.of(mean, scales), newton.for_the_value(rtol)
+    end, _ = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
+    value = jnp.where(_status(end, tolerance, noise) == 0, end.best.value, jnp.nan)
     return value, end.unfinished | pair.rivals
-
-
-def _from_few_axes(rtol: float, axes: int, effort: Array, pair: Pair) -> tuple[Array, Array]:
-    """A twist to start from, and the lanes that still need the search for rivals."""
-    mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
-    small = Pair.of(mean, scales)
-    end, value = _for_the_value(rtol, effort, small, jnp.zeros_like(rest))
-    twist, _ = twist_from(small, end.best, pair.mean, pair.scales)
-
-    # Rounding can spoil a far pair's twist. Then its curve is longer than the small pair says.
-    expected = jnp.sqrt(value + rest) * (1 + math.sqrt(rtol) / 10)
-    good = starts.length_of(pair.lift(twist)) <= expected
-    twist = dense.select(good, twist, starts.usual_twist(pair))
-    return twist, pair.rivals & ~(good & (error <= rtol))
 
 
 class Found(NamedTuple):
@@ -70,29 +53,64 @@ class Found(NamedTuple):
     residual: Array
 
 
-def shortest_geodesic(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Found, Array]:
-    """With the lanes that need more `effort`. Velocities need a better minimiser than d does."""
-    white_mean, chol = whiten(p, q)
-    axes = svd(chol)
-    mean = dense.matvec(dense.transpose(axes.u), white_mean)
-    mean, scales, noise = frame.diagonal(chol, mean, axes)
-    pair = Pair.of(mean, scales)
-    if sizes := plans.compiled_whole(len(mean), rtol, mean.dtype).sizes:
-        twist, rivals = _from_few_axes(rtol, *sizes, effort, pair)
-    else:
-        twist, rivals = starts.usual_twist(pair), pair.rivals
-    tolerance = max(rtol / 1e4, epsilon(mean) ** 0.9)
+def _searched(
+    rtol: float, effort: Array, pair: Pair, twist: Array, rivals: Array, noise: Array
+) -> tuple[Found, Point, Array]:
+    """With the best point, and the lanes to defer. Velocities need a better minimiser than d."""
+    tolerance = max(rtol / 1e4, epsilon(noise) ** 0.9)
     end, steps = search(pair, twist, rivals, effort, tolerance)
+    account = _status(end, tolerance, noise), steps, jnp.sqrt(end.residual)
+    found = Found(end.best.value, at_ends(pair, end.best), *account)
+    return found, end.best, end.unfinished | rivals
+
+
+def _from_few_axes(
+    rtol: float, axes: int, effort: Array, pair: Pair, noise: Array
+) -> tuple[Found, Array]:
+    """The small pair's geodesic gives the whole one's, or else a twist to start from."""
+    mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
+    small = Pair.of(mean, scales)
+    start = starts.usual_twist(small)
+    found, best, deferred = _searched(rtol, effort, small, start, small.rivals, noise)
+    ride, value = Ride.of(pair.mean, pair.scales, small, best), found.value + rest
+    fits, twist = (found.status == 0) & (error <= rtol), ride.twist()
+    geodesic = Geodesic(lift(pair.mean, pair.scales, twist), *ride.velocities())
+    ridden = found._replace(value=value, geodesic=geodesic), deferred
+    done = fits & (ride.excess <= _EXCESS_OVER_MISS * rtol**2 * value)
+
+    def at_full_size() -> tuple[Found, Array]:
+        # Rounding can spoil a far pair's twist. Then its curve is longer than the small pair says.
+        good = starts.length_of(pair.lift(twist)) <= jnp.sqrt(value) * (1 + math.sqrt(rtol) / 10)
+        start = dense.select(good, twist, starts.usual_twist(pair))
+        whole, _, again = _searched(rtol, effort, pair, start, pair.rivals & ~(good & fits), noise)
+        return dense.select(done, ridden, (whole, deferred | again))
+
+    # A small pair that was cut short waits for the next pass.
+    waits = deferred & (effort < THOROUGH)
+    return lax.cond((done | waits).all(), lambda: ridden, at_full_size)
+
+
+def shortest_geodesic(
+    rtol: float, axes: int, effort: Array, p: Gaussian, q: Gaussian
+) -> tuple[Found, Array]:
+    """With the lanes that need more `effort`. A small pair of so many `axes` helps, unless 0."""
+    (mean, scales, noise), u, v = frame.with_axes(*whiten(p, q), rtol)
+    pair = Pair.of(mean, scales)
+    if axes:
+        found, deferred = _from_few_axes(rtol, axes, effort, pair, noise)
+    else:
+        start = starts.usual_twist(pair)
+        found, _, deferred = _searched(rtol, effort, pair, start, pair.rivals, noise)
 
     valid = dense.every(jnp.isfinite(p.mean + q.mean)) & dense.every(jnp.isfinite(p.chol + q.chol))
-    status = jnp.where(valid, _status(end, tolerance, noise), jnp.int32(Status.INVALID_INPUT))
+    status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))
 
-    def turned(by: Array, v: Tangent) -> Tangent:
-        cov = dense.symmetric_part(dense.congruence(by, v.cov))
-        return Tangent._unchecked(dense.matvec(by, v.mean), cov)
+    def turned(by: Array, velocity: Tangent) -> Tangent:
+        cov = dense.symmetric_part(dense.congruence(by, velocity.cov))
+        return Tangent._unchecked(dense.matvec(by, velocity.mean), cov)
 
-    lifted, at_p, at_q = at_ends(pair, end.best)
-    lifted = dense.matmul(dense.matmul(axes.u, lifted), dense.transpose(axes.v))
-    found = end.best.value, Geodesic(lifted, turned(axes.u, at_p), turned(axes.v, at_q))
-    value, geodesic = dense.select(status == 0, found, jax.tree.map(lambda _: jnp.nan, found))
-    return Found(value, geodesic, status, steps, jnp.sqrt(end.residual)), end.unfinished | rivals
+    lifted, at_p, at_q = found.geodesic
+    lifted = dense.matmul(dense.matmul(u, lifted), dense.transpose(v))
+    result = found.value, Geodesic(lifted, turned(u, at_p), turned(v, at_q))
+    value, geodesic = dense.select(status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
+    return Found(value, geodesic, status, found.steps, found.residual), deferred

@@ -11,10 +11,16 @@ from jax import Array, lax
 
 from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._linalg import dense
-from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._runtime.batching import batched_by_shape, batched_in_passes
-from jaxgm._runtime.chunks import HURRIED, Kernel, batch_shape, run_in_chunks, run_on_rows, run_where
+from jaxgm._runtime.chunks import (
+    HURRIED,
+    Kernel,
+    batch_shape,
+    run_in_chunks,
+    run_on_rows,
+    run_where,
+)
 from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.sizes import lane_count, leftover_lanes, wide_lanes
 from jaxgm._types import Gaussian
@@ -26,7 +32,7 @@ from .plans import Plan
 def _diagonal(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Diagonal, Any]:
     """The frame. A hurried pass defers the pairs that need an SVD."""
     whitened, hurried = whiten(p, q), effort == HURRIED
-    if rtol < 2**10 * epsilon(p.mean):
+    if not frame.allows_squaring(rtol, p.mean):
         return frame.by_svd(*whitened), None
     quick, enough = frame.by_squaring(*whitened, rtol)
 
