@@ -61,7 +61,7 @@ def over_the_estimate(axes, pairs):
 def by_the_shortcut(axes, rtol, pairs):
     """Its error over `rtol`, for the pairs that it vouches for."""
     squared = values.by_shortcut(rtol, axes, np.ones(len(pairs.noise), bool), pairs)
-    return abs(np.sqrt(squared) / distances(pairs) - 1) / rtol
+    return abs(np.sqrt(np.where(squared < 0, np.nan, squared)) / distances(pairs) - 1) / rtol
 
 
 def breed(rng, score, n, k, rounds):

@@ -8,15 +8,13 @@ import jax
 
 from jaxgm._linalg.methods import on_cpu
 
-# XLA keeps to 256 bits by default. Lanes run a third faster on 512, where the processor has them.
+# XLA keeps to 256 bits by default. Lanes run a quarter faster on 512, where the processor has them.
 _ON_A_CPU = {"xla_cpu_prefer_vector_width": 512}
+_probe = jax.jit(lambda: 0)
 
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-_probe = jax.jit(lambda: 0)
 
 
 def is_staging() -> bool:

@@ -114,14 +114,12 @@ def test_a_memory_mapped_output_with_progress(tmp_path):
         gm.pairwise(gm.kl, xs, xs[:3], out=out)
 
 
-def test_another_size_does_not_compile_the_solver_again():
+def test_another_size_does_not_compile_the_solver_again(monkeypatch):
     gm.pairwise(gm.fisher_rao, wishart(0, 3, 2))
-    solver = values._on_rows
-    compiled = solver._cache_size()
+    monkeypatch.setattr(values, "run_on_rows", None)  # Tracing it again would fail.
     for n, m in (1, 70_001), (9000, 2), (40, 41):
         xs, ys = wishart(0, n, 2), wishart(1, m, 2)
         close(gm.pairwise(gm.fisher_rao, xs, ys)[-1, -1], gm.fisher_rao(xs[-1], ys[-1]))
-    assert solver._cache_size() == compiled
 
 
 ON_THREADS = """

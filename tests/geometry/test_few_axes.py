@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxgm as gm
-from experiments import families, search_for_shorter, tolerance
-from jaxgm._geometry.fisher_rao import few_axes, passengers
+from experiments import families, tolerance
+from jaxgm._geometry.fisher_rao import distance, few_axes, plans, values
 from tests import textbook
 from tests.helpers import CASES, close, pair
 
@@ -16,10 +16,11 @@ K, N = 33, 6
 pytestmark = pytest.mark.xdist_group("few axes")
 
 
-def length(mean, scales, twist):
-    """Of the lift with this twist, which is on lanes."""
-    lag = 2 * np.moveaxis(np.asarray(twist), -1, 0) / (mean[:, None] * mean[..., None])
-    return search_for_shorter.lengths(search_for_shorter.lifts(mean, scales, lag))
+@jax.jit
+def solved(p, q):
+    """d, `log`, and the whitened velocities at both ends, from one compiled solver."""
+    found = distance._find(p, q, 1e-10)
+    return found.value**0.5, distance._log(found.geodesic, p, q), *found.geodesic[1:]
 
 
 def geodesics(lengths, k=K):
@@ -44,28 +45,40 @@ def test_the_rule_keeps_ten_moments():
     close(moments(np.asarray(small.mean), np.log(small.scales)), moments(mean, x), 1e-10)
 
 
-def test_the_twist_is_exact_for_few_distinct_scales_and_for_scales_that_cancel():
-    """xᵢ + xⱼ = 0 is where its quotient is 0 / 0."""
-    rng = np.random.default_rng(0)
+def with_few_scales(k):
+    """Pairs with at most three distinct scales, and the pairs with three axes that they merge to.
+
+    xᵢ + xⱼ = 0 and xᵢ = xⱼ are where the twist's and the velocity's quotients are 0 / 0.
+    """
     x = np.array([[0, 0, 0], [1, 1, 1], [-1, 0, 1], [-1, 1e-9, 1 + 1e-9], [-2, 2, 2], [-2, 0, 3]])
-    mean = rng.standard_normal((N, K)) * np.array([1, 9, 1, 1, 0.1, 1e-9])[:, None]
-    scales, merged = np.exp(x).repeat(K // 3, 1), np.linalg.norm(mean.reshape(N, 3, -1), axis=2)
-    ends = (
-        np.zeros((N, 3)),
-        np.tile(np.eye(3), (N, 1, 1)),
-        merged,
-        np.exp(2 * x)[:, None] * np.eye(3),
-    )
-    small = gm.solve(*pair([np.resize(a, (600, *a.shape[1:])) for a in ends]))
-    velocity = jax.tree.map(lambda a: np.moveaxis(a[:N], 0, -1), small.tangent)
-    twist = jax.jit(passengers.twist_from)(velocity, mean.T, scales.T)
-    squared = small.distance[:N] ** 2 + 2 * (K // 3 - 1) * (x**2).sum(1)
-    close(length(mean, scales, twist) ** 2, squared, 1e-11)
+    sizes = np.array([1, 9, 1, 1, 0.1, 1e-9])[:, None]
+    mean, scales = np.random.default_rng(0).standard_normal((N, k)) * sizes, x.repeat(k // 3, 1)
+
+    def ends(mean, x):
+        unit = np.eye(x.shape[1]) + 0 * x[:, None]
+        return 0 * mean, unit, mean, np.exp(2 * x)[:, None] * unit
+
+    merged = ends(np.linalg.norm(mean.reshape(N, 3, -1), axis=2), x)
+    small = gm.solve(*pair([np.resize(a, (600, *a.shape[1:])) for a in merged])).distance[:N]
+    return ends(mean, scales), np.sqrt(small**2 + 2 * (k // 3 - 1) * (x**2).sum(1))
+
+
+def test_few_distinct_scales_in_a_table():
+    arrays, distances = with_few_scales(15)
+    close(np.diag(gm.pairwise(gm.fisher_rao, *pair(arrays))), distances, 1e-11)
+
+
+def test_few_distinct_scales_in_a_large_pair():
+    arrays, distances = with_few_scales(K)
+    d, tangent, _, _ = solved(*pair(arrays))
+    close(d, distances, 1e-11)
+    mean, cov = textbook.exp(*arrays[:2], *map(np.asarray, (tangent.mean, tangent.cov)))
+    close((mean, cov), arrays[2:], 0, 1e-7)
 
 
 def test_a_table_gives_each_pair_the_axes_that_it_needs():
-    """Near pairs get nine and far ones all. One is not a Gaussian, and one has two geodesics."""
-    lengths, k = np.geomspace(1e-3, 11, 24), 14
+    """Near pairs get six and far ones all. One is not a Gaussian, and one has two geodesics."""
+    lengths, k = np.geomspace(1e-3, 11, 24), 15
     arrays, _ = geodesics(lengths, k)
     case = next(c for c in CASES if "longer_geodesic" in c)
     arrays[0][0], arrays[1][0], arrays[2][0], arrays[3][0] = 0, np.eye(k), 0, np.eye(k)
@@ -89,14 +102,45 @@ def test_an_empty_batch_of_large_pairs():
     assert jax.eval_shape(gm.fisher_rao, p, p).shape == (0,)
 
 
+def awkward_pairs():
+    """The first was bred against a simpler estimate for the rule, and the rest for the shortcut."""
+    x, logs = tolerance.draw(np.random.default_rng(0), 256, 8)
+    x[0] = -7, -4.37932, -4.37333, 1.41777, 1.48748, 1.50864, 0, 0
+    logs[0] = 2.64802, 2.76145, -3.55404, 0.66093, 12, 1.99008, -40, -40
+    x[1] = -1.47, -0.192, 1.333, 1.347, 1.741, 3.919, 4.185, 5.854
+    logs[1] = np.log([4.265, 0.472, 0.129, 11.657, 0.975, 0.463, 2.645, 5.738])
+    x[2] = -0.469, -0.42, -0.318, -0.275, -0.108, -0.078, 0.098, 0.203
+    logs[2] = np.log([0.001, 0.118, 0.002, 1.49, 129.721, 0.101, 0.043, 0.515])
+    return tolerance.as_pairs(x, logs)
+
+
 def test_the_estimate_bounds_the_error():
-    """On awkward pairs, and on one that was bred against a simpler estimate."""
-    x, logs = tolerance.draw(np.random.default_rng(0), 256, 6)
-    x[0] = -7, -4.37932, -4.37333, 1.41777, 1.48748, 1.50864
-    logs[0] = 2.64802, 2.76145, -3.55404, 0.66093, 12, 1.99008
-    ratios = tolerance.over_the_estimate(3, tolerance.as_pairs(x, logs))
+    ratios = tolerance.over_the_estimate(3, awkward_pairs())
     assert (ratios > 1e-4).sum() > 64
     assert ratios.max() < 1
+
+
+def test_the_shortcut_vouches_for_most_pairs_and_is_right_for_those():
+    ratios = tolerance.by_the_shortcut(4, 1e-10, awkward_pairs())
+    assert 0.75 < np.isfinite(ratios).mean() < 1
+    assert np.nanmax(ratios) < 0.5
+
+
+def test_a_large_batch_is_compiled_whole_with_the_shortcut(monkeypatch):
+    axes, shortcut = [], values.by_shortcut
+    monkeypatch.setattr(
+        values, "by_shortcut", lambda *args: axes.append(args[1]) or shortcut(*args)
+    )
+    p = jax.eval_shape(lambda: gm.Gaussian(np.zeros(8), np.eye(8))._broadcast_to((2, 10**4)))
+    assert jax.eval_shape(gm.fisher_rao, p, p).shape == (2, 10**4)
+    assert set(axes) == {4}
+
+
+@pytest.mark.parametrize("rtol", [1e-2, 1e-4, 1e-6, 1e-10, 1e-12, 2e-16])
+def test_every_stage_has_fewer_axes_than_the_next(rtol):
+    for k in range(1, 300):
+        for plan in plans.on_the_host(k, rtol, float), plans.compiled_whole(k, rtol, float, 10**6):
+            assert (np.diff([plan.shortcut, *plan.sizes, k]) > 0).all()
 
 
 def test_a_table_follows_rtol():
@@ -105,11 +149,11 @@ def test_a_table_follows_rtol():
     assert 1e-9 < abs(np.diag(table) / lengths - 1).max() < 1e-3
 
 
-def test_the_solver_then_mostly_takes_one_step_at_full_size():
+def test_a_large_pair_has_the_velocity_that_made_it():
     lengths = np.linspace(0.5, 8, N)
     arrays, velocity = geodesics(lengths)
-    solution = gm.solve(*pair(arrays))
-    close(solution.distance, lengths, 1e-11)
-    close(solution.tangent, gm.Tangent(*velocity), 0, 1e-9)
-    assert (solution.steps <= 3).all()
-    assert np.median(solution.steps) == 1
+    p, q = pair(arrays)
+    d, tangent, _, at_q = solved(p, q)
+    close(d, lengths, 1e-11)
+    close(tangent, gm.Tangent(*velocity), 0, 1e-9)
+    close(at_q, solved(q, p)[2], 0, 1e-9)

@@ -25,6 +25,7 @@ from jaxgm._runtime.batching import (
     directional_derivative,
 )
 from jaxgm._runtime.chunks import Kernel, batch_shape, run_whole
+from jaxgm._runtime.compiling import jit
 from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, check
 from . import plans, solver, values
 from .velocities import Geodesic, velocities
@@ -108,8 +109,12 @@ _GEOMETRY = Geometry(
 )
 
 
+@jit(2, 3)
+def _distance(p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
+    return root_unless(squared, _squared_distance(*_pair(p, q, rtol)))
+
+
 @declare(symmetric=True, lower_bounds=SEARCH_BOUNDS, geometry=_GEOMETRY, on_rows=_on_rows)
-@jax.jit(static_argnames=("squared", "rtol"))
 def fisher_rao(
     p: Gaussian, q: Gaussian, squared: bool = False, *, rtol: float | None = None
 ) -> Array:
@@ -126,22 +131,26 @@ def fisher_rao(
     >>> round(float(gm.fisher_rao(p, q)), 4)
     3.1329
     """
-    return root_unless(squared, _squared_distance(*_pair(p, q, rtol)))
+    return _distance(p, q, squared, rtol)
 
 
 _log = batched(lambda found, p, q: unwhiten_velocity(p, velocities(found, p, q)[0]), _SOLVED)
 
 
-@jax.jit(static_argnames="rtol")
+@jit(2)
+def _solve(p: Gaussian, q: Gaussian, rtol: float | None) -> Solution:
+    p, q, rtol = _pair(p, q, rtol)
+    value, found, *account = _find(p, q, rtol)
+    return Solution(root(_with_gradient(value, found, p, q)), _log(found, p, q), *account)
+
+
 def solve(p: Gaussian, q: Gaussian, *, rtol: float | None = None) -> Solution:
     """The shortest geodesic from `p` to `q`, with an account of the solve.
 
     `steps` counts Newton steps over all the starts tried. `residual` is the size of the length's
     gradient in the twist, before the last step.
     """
-    p, q, rtol = _pair(p, q, rtol)
-    value, found, *account = _find(p, q, rtol)
-    return Solution(root(_with_gradient(value, found, p, q)), _log(found, p, q), *account)
+    return _solve(p, q, rtol)
 
 
 def log(p: Gaussian, q: Gaussian, *, rtol: float | None = None) -> Tangent:
@@ -157,7 +166,7 @@ def _along(t: Array, found: Geodesic, p: Gaussian, q: Gaussian) -> Gaussian:
     return travel(start, Tangent._unchecked(time[None] * v.mean, time[None, None] * v.cov))
 
 
-@jax.jit(static_argnums=3)
+@jit(3)
 def _geodesic(p: Gaussian, q: Gaussian, t: Array, rtol: float | None) -> Gaussian:
     p, q, rtol = _pair(p, q, rtol)
     check.broadcast_batches(p=p.batch_shape, q=q.batch_shape, t=t.shape)

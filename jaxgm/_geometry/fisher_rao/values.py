@@ -53,12 +53,14 @@ def _solved(rtol: float, lanes: int, wanted: Array, *pairs: Array) -> Array:
 
 @jit(0, 1)
 def by_shortcut(rtol: float, axes: int, wanted: Array, pairs: Diagonal) -> Array:
+    """d², or -1 where it cannot say. A NaN would set off `jax.debug_nans`."""
+
     def kernel(_: Array, mean: Array, scales: Array) -> Any:
         return shortcuts.squared_distance(rtol, axes, mean, scales), None
 
     wanted &= shortcuts.suits(pairs.mean.T, pairs.scales.T)
     found = run_where(kernel, wide_lanes(pairs.mean.shape[1]), wanted, pairs.mean, pairs.scales)
-    return jnp.where(wanted, found, jnp.nan)
+    return jnp.where(wanted & ~jnp.isnan(found), found, -1)
 
 
 @jit(0)
@@ -89,10 +91,10 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
         if axes < k:
             mean, scales, rest, error = compressed(axes, left, pairs)
             small, fits = Diagonal(mean, scales, 0 * noise), left & (xp.asarray(error) <= rtol)
-        found = xp.full_like(noise, np.nan)
+        found = xp.full_like(noise, -1)
         if stage == 0 and plan.shortcut:
             found = xp.asarray(by_shortcut(rtol, plan.shortcut, fits, small))
-        if needed(unsolved := fits & xp.isnan(found)):
+        if needed(unsolved := fits & (found < 0)):
             solved = _solved(rtol, lanes(axes * axes), unsolved, *small)
             found = xp.where(unsolved, xp.asarray(solved), found)
         value = xp.where(fits, found + xp.asarray(rest), value)
