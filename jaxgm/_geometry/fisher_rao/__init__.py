@@ -4,12 +4,14 @@ From the top down:
 
     distance        the public functions, and the gradient
     values          the distance alone, for many pairs, each with as few axes as it needs
+    plans           how many axes each stage gets
+    shortcuts       most distances, from a very small pair and one lift at full size
     solver          one chunk of pairs, from the frame to a checked result
     frame           the change of variables, and what keeps far means accurate
     few_axes        a small pair that stands in for a large one, and its error
     multistart      which descents to run, and which one wins
     starts          closed-form guesses at the twist
-    passengers      a better guess, from the geodesic of a small pair
+    passengers      a large pair's twist and velocities, from the geodesic of a small pair
     newton          one descent: the solver's main loop
     model           the length to second order, and its minimum
     preconditioner  only for speed

@@ -148,7 +148,8 @@ def solve(p: Gaussian, q: Gaussian, *, rtol: float | None = None) -> Solution:
     """The shortest geodesic from `p` to `q`, with an account of the solve.
 
     `steps` counts Newton steps over all the starts tried. `residual` is the size of the length's
-    gradient in the twist, before the last step.
+    gradient in the twist, before the last step. Where a pair with a few axes settles the geodesic,
+    both are that pair's.
     """
     return _solve(p, q, rtol)
 

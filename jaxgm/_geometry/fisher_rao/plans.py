@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# For a small pair that is solved. The first serves most near pairs, and the second most far ones.
-_SIZES = 9, 16, 24, 32, 64
+# For the small pairs. Nine axes serve most near pairs, and sixteen most far ones.
+_SIZES, _WITH_THE_SHORTCUT = (9, 16, 32, 64), (16, 24, 32, 64)
 _WORTHWHILE = 0.65  # As a share of k.
 # For `shortcuts`, from each k. They serve nine in ten pairs of real sets, or more.
 _SHORTCUT = {6: 4, 11: 6, 33: 8}
@@ -35,7 +35,7 @@ def _sizes(k: int, rtol: float, listed: tuple[int, ...]) -> tuple[int, ...]:
 def on_the_host(k: int, rtol: float, dtype: Any) -> Plan:
     """Where a stage is compiled only if some pair needs it."""
     reached = [max(2, _scaled(axes, rtol)) for least, axes in _SHORTCUT.items() if k >= least]
-    sizes = _sizes(k, rtol, _SIZES[1:])
+    sizes = _sizes(k, rtol, _WITH_THE_SHORTCUT)
     if reached and dtype == np.float64 and rtol >= _SHORTCUT_RTOL and reached[-1] < (*sizes, k)[0]:
         return Plan(sizes, reached[-1])
     return Plan(_sizes(k, rtol, _SIZES))
