@@ -31,7 +31,8 @@ def between(scales: Array, growths: Array, ahead: Array, behind: Array, radius: 
     Where 2xᵢ + 2xⱼ is within `radius` of zero, it is a series.
     """
     power, rising = weights(scales, growths)
-    total = 2 * (log(scales)[:, None] + log(scales)[None]) + dense.identity(scales)
+    total = 2 * (log(scales)[:, None] + log(scales)[None])
+    total += dense.identity(scales)  # The diagonal is dropped, so it need not ask for the series.
     near = abs(total) < radius
 
     def paired(weight: Array, right: Array) -> Array:

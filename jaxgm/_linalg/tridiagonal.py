@@ -17,14 +17,14 @@ from .methods import REFLECTIONS, UNROLLED, on_cpu
 from .scalars import epsilon
 
 _MAX_SWEEPS = 30  # For each value. Two or three are usual, and lanes past this are NaN.
-_MANY_LANES = 32
+_MANY_LANES = 32  # With these, reflections on lanes beat LAPACK up to a higher order.
 
 _row = partial(lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
 _set_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
 
 def _reflected(a: Array, x: Array, axis: Array, along: Array) -> tuple[Array, Array]:
-    """H a H, for Householder's H that takes x to the `axis` it has this entry `along`, and ‖x‖²."""
+    """H a H and ‖x‖². Householder's H takes x to the `axis`, where its entry is `along`."""
     squared = dense.squared_norm(x)
     length = jnp.sqrt(squared)
     v = stored(x + jnp.where(axis, jnp.where(along < 0, -length, length)[None], 0))

@@ -52,7 +52,7 @@ def _from_variances(mean: Array, variances: Array, rtol: float) -> tuple[Diagona
     scales, eps = jnp.sqrt(variances), epsilon(mean)
     moved = eps * variances.max(0) * jnp.sqrt(dense.squared_norm(1 / variances))
     at_least = jnp.sqrt(2 * dense.squared_norm(log(scales)))
-    enough = moved < rtol * at_least / 2 + 4 * eps * len(mean)  # Whitening has moved it that far.
+    enough = moved < rtol * at_least / 4 + 4 * eps * len(mean)  # Whitening has moved it that far.
     in_range = (variances > eps**4) & (variances < eps**-4)
     return Diagonal(mean, scales, 0 * moved), enough & dense.every(in_range)
 

@@ -8,7 +8,7 @@ import numpy as np
 # For the small pairs. Nine axes serve most near pairs, and sixteen most far ones.
 _SIZES, _WITH_THE_SHORTCUT = (9, 16, 32, 64), (16, 24, 32, 64)
 _WORTHWHILE = 0.65  # As a share of k.
-# For `shortcuts`, from each k. They serve nine in ten pairs of real sets, or more.
+# For `shortcuts`, from each k. They serve most pairs of real sets.
 _SHORTCUT = {6: 4, 11: 6, 33: 8}
 _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
 # Under `jit`, every stage compiles a solver. A small pair repays that past this k, or for this many
