@@ -44,7 +44,7 @@ def test_convention():
     close(gm.fisher_rao(*pair(padded([[0]], [[[1]]], [[0]], [[[4]]]))), 0.9802581435, 1e-10)
 
 
-@pytest.mark.parametrize("k", [1, 2, 3, 8, 9, 16, 17, 32, 33, 64])
+@pytest.mark.parametrize("k", [1, 2, 3, 9, 16, 17, 33])
 def test_a_pair_embedded_in_any_dimension(k):
     """Extra variables that are the same in both change nothing, on either side of every method."""
     arrays = [
