@@ -127,6 +127,20 @@ def test_axes_that_hardly_move_do_not_crowd_out_the_shortest_geodesic():
     close(gm.fisher_rao(*pair([np.stack([a, a]) for a in arrays])), expected, 1e-10)
 
 
+def test_cuts_among_close_scales_do_not_crowd_out_the_one_at_a_wide_gap():
+    """Those lead to a geodesic that is 1e-4 longer. The last three axes are idle."""
+    mean = [13.50486, 1.09769, 43.18714, 11.22188, 1.75707, 8.70138, 18.71919, 3.5736, 4.60044]
+    scales = [0.11491, 0.11494, 0.25496, 0.99331, 1.7438, 3.11077, 3.48557, 4.54463, 14.7362]
+    mean = np.r_[mean, 9.80226, 3.36797, 251.40887, 2604.23449, 0, 0, 0]
+    scales = np.r_[scales, 19.51417, 29.64, 45.32004, 1096.63316, 1, 1, 1]
+    late = scales > 100
+    start = search_for_shorter.lifts(mean, scales, 1.0 * late[:, None] - late)
+    expected = search_for_shorter.descent(mean[None], scales[None], start[None])[0]
+    close(expected, 20.81273, 1e-6)
+    arrays = 0 * mean, np.eye(16), mean, np.diag(scales**2)
+    close(gm.fisher_rao(*pair([np.stack([a, a]) for a in arrays])), expected, 1e-10)
+
+
 def test_the_wider_search_begins_before_the_nearest_conjugate_point():
     nearest = conjugate_points.least_offset(np.random.default_rng(0), 2)
     close(nearest, 137.13, 1e-4)

@@ -25,6 +25,9 @@ _MOVE = 0.05  # Squared, and in the wider of the two deviations.
 _HANDICAP = 0.4
 # The guesses that get another cut, those kept for each number of cuts, and those kept in all.
 _BEAM, _GUESSES_PER_CUT, _MAX_GUESSES = 2, 4, 10
+# Cuts among close scales can fill those places, and all lead to one geodesic. So the single cuts at
+# this many of the widest gaps are kept too.
+_WIDEST_GAPS = 2
 
 
 def smooth_timing(pair: Pair) -> Array:
@@ -80,7 +83,7 @@ def _shortest(timings: Array, lengths: Array, count: int) -> tuple[Array, Array]
 
 
 def guess_count(k: int) -> int:
-    return min(2 ** (k - 1) + 1, _MAX_GUESSES)
+    return min(2 ** (k - 1) + 1, _MAX_GUESSES) + _WIDEST_GAPS * (k - 1 > _GUESSES_PER_CUT)
 
 
 def _minor_cuts(pair: Pair, later: Array) -> Array:
@@ -118,11 +121,19 @@ def ranked_guesses(pair: Pair) -> tuple[Array, Array]:
         measured = lax.map(length, jnp.where(spare[..., None], smooth[None], timings))
         lengths = jnp.where(spare | _same(measured, jnp.repeat(beam[1], k, 0)), jnp.inf, measured)
         timings, lengths = _shortest(timings, lengths, _GUESSES_PER_CUT)
-        return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths, measured[-1])
+        return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths, measured)
 
     smooth, levels = smooth_timing(pair), max(1, min(k - 1, _MAX_CUTS))
     beam = jnp.zeros((_BEAM, k, lanes), mean.dtype), jnp.full((_BEAM, lanes), jnp.inf, mean.dtype)
-    _, (timings, lengths, last) = lax.scan(add_cut, beam, jnp.arange(levels) == 0)
+    _, (timings, lengths, measured) = lax.scan(add_cut, beam, jnp.arange(levels) == 0)
     timings = jnp.concatenate([smooth[None], timings.reshape(-1, k, lanes)])
-    lengths = jnp.concatenate([last[:1], lengths.reshape(-1, lanes)])
+    lengths = jnp.concatenate([measured[:1, -1], lengths.reshape(-1, lanes)])
+    if guess_count(k) > _MAX_GUESSES:
+        above = jnp.where(later, pair.scales[None], jnp.inf).min(1)
+        narrowness = jnp.where(later.any(1), pair.scales / above, jnp.inf)
+        singles = jnp.concatenate([cuts, measured[0, :k, None]], 1)  # Each with its length.
+        widest, _ = _shortest(singles, narrowness, _WIDEST_GAPS)
+        timings, lengths = _shortest(timings, lengths, _MAX_GUESSES)
+        timings = jnp.concatenate([timings, widest[:, :-1]])
+        lengths = jnp.concatenate([lengths, widest[:, -1]])
     return _shortest(timings, lengths, guess_count(k))
