@@ -79,7 +79,7 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
     """
     xp, k = left.__array_namespace__(), pairs.mean.shape[1]
     noise, lanes = xp.asarray(pairs.noise), leftover_lanes if plan.shortcut else lane_count
-    value = xp.full_like(noise, np.nan)
+    value = xp.zeros_like(noise)
 
     def needed(rows: Any) -> bool:
         return xp is jnp or rows.any()
@@ -98,7 +98,7 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
             solved = _solved(rtol, lanes(axes * axes), unsolved, *small)
             found = xp.where(unsolved, xp.asarray(solved), found)
         value = xp.where(fits, found + xp.asarray(rest), value)
-        left = left & xp.isnan(value)
+        left = xp.where(fits, xp.isnan(value), left)
     return xp.where(xp.asarray(is_accurate(value, noise)), value, np.nan)
 
 
