@@ -20,6 +20,7 @@ from . import compare, fit, study
 from .common import add_argument, printable, say_remarks
 from .io.errors import InputError
 
+_INTERRUPTED = 130
 _COMMANDS = {
     compare.distance: compare.of_distance,
     compare.nearest: compare.of_nearest,
@@ -76,7 +77,7 @@ def run(argv: Sequence[str] | None = None) -> int:
         print(f"jaxgm: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except OSError as error:  # Every named file has its own message, so this is the output's.
         # Python would flush the output again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -91,4 +92,6 @@ def main() -> int:
     """`run`, as a process of its own."""
     _keep_compiled_code()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return run()
+    if (status := run()) == _INTERRUPTED:
+        os._exit(status)  # Python would wait for the work that the threads have in hand.
+    return status

@@ -7,20 +7,7 @@ import jax
 from jax import Array
 
 from jaxgm._distances.traits import Metric, traits_of
-from jaxgm._types.check import is_traced
-
-
-class _Bound(partial):
-    """A `partial` that equals another of the same arguments, so that both share compiled code."""
-
-    def _key(self) -> tuple:
-        return self.func, self.args, tuple(sorted(self.keywords.items()))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Bound) and self._key() == other._key()
-
-    def __hash__(self) -> int:
-        return hash(self._key())
+from jaxgm._runtime.compiling import Bound, is_traced
 
 
 def as_metric(metric: Any) -> Metric:
@@ -29,7 +16,7 @@ def as_metric(metric: Any) -> Metric:
     if isinstance(metric, partial):
         arguments = *metric.args, *metric.keywords.values()
         if all(isinstance(x, str | int | float | None) or traits_of(x).declared for x in arguments):
-            return _Bound(metric.func, *metric.args, **metric.keywords)
+            return Bound(metric.func, *metric.args, **metric.keywords)
     return metric
 
 

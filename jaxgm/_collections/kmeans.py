@@ -1,6 +1,6 @@
 """k-means, where the items and the centres are Gaussians."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,12 @@ from jax.typing import ArrayLike
 from jaxgm._distances.merging import Groups
 from jaxgm._distances.traits import Metric, Traits, traits_of
 from jaxgm._geometry.fisher_rao.distance import fisher_rao
-from jaxgm._runtime.chunks import rows_of
-from jaxgm._runtime.compiling import jit
+from jaxgm._runtime.chunks import rows_of, select_rows
 from jaxgm._runtime.devices import to_host
 from jaxgm._types import Gaussian, check
 from . import arguments
-from .barycenter import MAX_STEPS, checked, descend
+from .barycenter import checked
+from .descent import MAX_STEPS, descend
 from .nearest import nearest
 from .pairwise import pairwise
 from .seeding import next_seed
@@ -42,19 +42,19 @@ class Clustering(NamedTuple):
     steps: int
 
 
-@jit(0)
 def _recentred(
-    traits: Traits, items: Gaussian, weights: Array, labels: Array, centres: Gaussian, steps: int
-) -> tuple[Gaussian, Array]:
-    totals = jax.ops.segment_sum(weights, labels, len(centres))
-    groups = Groups(items, weights / totals[labels], labels, len(centres))
-    if traits.centre:
-        centres = traits.centre(groups)
-        return centres, jnp.isfinite(centres.chol).all()
-    assert traits.geometry
-    rtol = check.tolerance(traits.rtol, items.dtype)
-    centres, reached = descend(traits.geometry, rtol, groups, centres, steps)
-    return centres, reached.all()
+    traits: Traits, items: Gaussian, weights: Any, labels: np.ndarray, centres: Gaussian, steps: int
+) -> tuple[Gaussian, bool]:
+    with np.errstate(all="ignore"):
+        shares = weights / np.bincount(labels, weights, len(centres))[labels]
+        groups = Groups(items, shares.astype(items.dtype), labels, len(centres))
+        if traits.centre:
+            centres = traits.centre(groups)
+            return centres, bool(np.isfinite(np.asarray(centres.chol)).all())
+        assert traits.geometry
+        rtol = check.tolerance(traits.rtol, items.dtype)
+        centres, reached = descend(traits.geometry, rtol, groups, centres, steps)
+    return centres, bool(reached.all())
 
 
 def _costs(metric: Metric, distances: Array) -> np.ndarray:
@@ -88,7 +88,11 @@ def _refilled(
         return labels, centres
     worst, labels = np.argsort(-weights * costs, kind="stable")[: len(empty)], labels.copy()
     labels[worst] = empty
-    return labels, jax.tree.map(lambda c, x: jnp.asarray(c).at[empty].set(x[worst]), centres, items)
+    taken = np.zeros(len(centres), int)
+    taken[empty] = worst
+    return labels, select_rows(
+        np.isin(np.arange(len(centres)), empty), rows_of(items, taken), centres
+    )
 
 
 def _lloyd(
@@ -105,12 +109,14 @@ def _lloyd(
             break
         previous = labels
         labels, centres = _refilled(items, weights, costs, labels, centres)
-        steps, mass = MAX_STEPS if steady else _ROUGH_STEPS, weights.astype(items.dtype)
-        centres, done = _recentred(traits_of(metric), items, mass, labels, centres, steps)
-        reached = steady and bool(done)
+        steps = MAX_STEPS if steady else _ROUGH_STEPS
+        centres, done = _recentred(traits_of(metric), items, weights, labels, centres, steps)
+        reached = steady and done
         stuck = steady and not reached
     inertia = jnp.asarray(weights @ costs, items.dtype)
-    return Clustering(jax.device_put(centres), found[:, 0], inertia, steady and reached, step)
+    return Clustering(
+        jax.device_put(centres), jax.device_put(labels), inertia, steady and reached, step
+    )
 
 
 def kmeans(

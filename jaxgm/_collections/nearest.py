@@ -17,6 +17,7 @@ from jaxgm._linalg.derivatives import with_derivative_of
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
+from jaxgm._runtime.host import beside
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._runtime.threads import on_devices
@@ -70,7 +71,7 @@ def _compiled(
 
 def _from_the_host(
     metric: Metric, k: int, mesh: Mesh | None, queries: Any, database: Any, progress: Any
-) -> tuple[Array, Array]:
+) -> tuple[Any, Any]:
     """Each device searches its own share of the database."""
     devices = [None] if mesh is None else list(mesh.devices.flat)
     edges = np.linspace(0, len(database), len(devices) + 1).astype(int)
@@ -89,7 +90,7 @@ def _from_the_host(
         gathered = multihost_utils.process_allgather(best)
         best = reduce(Shortlist.joined, (rows_of(gathered, i) for i in range(jax.process_count())))
     distances, indices = best.result(reach(best, metric))
-    return jnp.asarray(distances), jnp.asarray(indices, jnp.int32)
+    return distances, indices.astype(np.int32)
 
 
 def nearest(
@@ -137,6 +138,7 @@ def nearest(
         found = _compiled(metric, k, mesh, queries, database)
     else:
         found = _from_the_host(metric, k, mesh, to_host(values[0]), to_host(values[1]), progress)
+        found = beside(values if mesh is None else (), found)
         if traced:
             found = _differentiable(metric, queries, database, found)
     return found if len(batch) == 1 else jax.tree.map(lambda x: x.reshape(*batch, k), found)

@@ -15,6 +15,7 @@ from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg.methods import on_cpu
 from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
+from jaxgm._runtime.host import beside
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._types import Gaussian, Mixture
@@ -124,7 +125,8 @@ def pairwise(
     if 0 in shape:
         return out
     with progress_bar(progress, math.prod(shape), "pairs") as count:
-        table = tiles_of(metric, to_host(xs), to_host(ys)).table(upper, out, count)
+        tiles = tiles_of(metric, to_host(xs), to_host(ys), math.prod(shape))
+        table = tiles.table(upper, out, count)
     if isinstance(out, np.memmap):
         out.flush()
-    return jax.device_put(table, may_alias=True) if out is None else out
+    return beside((xs, ys), table) if out is None else out

@@ -10,7 +10,7 @@ from jaxgm._linalg.scalars import error_limit
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.sizes import floor_power_of_two
 from .shortlist import NONE, Shortlist
-from .tiles import tiles_of
+from .tiles import Pieces, tiles_of
 
 _BLOCK_PAIRS, _BLOCK_ITEMS = 2**21, 2**17  # A block's table then takes 16 MB.
 # If the first bound leaves more than this share of a block, the second is taken on all of it.
@@ -43,8 +43,10 @@ def _where(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
 
 
-def _by_table(best: Shortlist, metric: Metric, queries: Any, items: Any, first: int) -> Shortlist:
-    table = tiles_of(metric, queries, items).table()
+def _by_table(
+    best: Shortlist, metric: Metric, queries: Any, items: Any, first: int, total: int
+) -> Shortlist:
+    table = tiles_of(metric, queries, items, total).table()
     last = min(best.indices.shape[1], len(items)) - 1
     if table.dtype.kind != "f":
         table = table.astype(best.distances.dtype)
@@ -54,12 +56,14 @@ def _by_table(best: Shortlist, metric: Metric, queries: Any, items: Any, first: 
     return _offer(best, rows, table[rows, columns], first + columns, -np.inf)
 
 
-def _by_bounds(best: Shortlist, metric: Metric, queries: Any, items: Any, first: int) -> Shortlist:
+def _by_bounds(
+    best: Shortlist, metric: Metric, queries: Any, items: Any, first: int, total: int
+) -> Shortlist:
     """Compute only the pairs that the metric's two lower bounds cannot rule out."""
     k, lower = best.indices.shape[1], traits_of(metric).lower_bounds
     assert lower
-    exact, tight = (tiles_of(f, queries, items) for f in (metric, lower.tight))
-    rough = tiles_of(lower.rough, queries, items).table()
+    exact, tight = (Pieces(f, queries, items, total) for f in (metric, lower.tight))
+    rough = Pieces(lower.rough, queries, items, total).table()
 
     def tight_bounds(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         dense = len(rows) > _DENSE_SHARE * rough.size
@@ -100,7 +104,7 @@ def search(
         best = Shortlist.empty((len(some), k), np.result_type(queries.dtype, database.dtype))
         for first in part[::_BLOCK_ITEMS]:
             block = rows_of(database, slice(first, min(first + _BLOCK_ITEMS, part.stop)))
-            best = visit(best, metric, some, block, first)
+            best = visit(best, metric, some, block, first, len(queries) * len(database))
             count(len(some) * len(block))
         lists.append(best)
     return Shortlist(*map(np.concatenate, zip(*lists, strict=True)))

@@ -5,24 +5,20 @@ code serves one call after another.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxgm._distances.pair import PAIR
 from jaxgm._distances.traits import Metric, traits_of
-from jaxgm._linalg.methods import UNROLLED
 from jaxgm._runtime import sizes
 from jaxgm._runtime.chunks import padded, rows_of
-from jaxgm._runtime.threads import in_order, one_blas_thread
-from jaxgm._types import Mixture
+from jaxgm._runtime.pieces import Box, Job, Shape, aligned, boxes, cut_down, shape_of
+from jaxgm._runtime.threads import on_cores
+from jaxgm._types import Gaussian, Mixture, check
 from .arguments import crossing
-
-_POOL_SHARE = 8  # A list of pairs draws on this many times fewer items.
-_ALIGNMENT = 64  # Bytes. XLA takes over a NumPy array without a copy only if it is aligned so.
 
 
 def _dimension(*collections: Any) -> int:
@@ -37,91 +33,41 @@ def pairs_per_tile(xs: Any, ys: Any) -> int:
     return sizes.floor_power_of_two(pairs)
 
 
-def _aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
 _crossing = jax.jit(crossing, static_argnums=0)
 
 
-@lru_cache(8)
-def _places(pattern: str, height: int, width: int, length: int) -> tuple[np.ndarray, np.int32]:
-    """The rows and columns [2, length] of a tile's "whole", "upper" part or "diagonal"."""
-    if pattern == "diagonal":
-        cells: Any = [np.arange(height)] * 2
-    else:
-        whole = np.indices((height, width)).reshape(2, -1)
-        cells = np.triu_indices(height) if pattern == "upper" else whole
-    places = np.zeros((2, length), np.int32)
-    places[:, : len(cells[0])] = cells
-    return places, np.int32(len(cells[0]))
-
-
-def _rectangle(n: int, m: int, pairs: int, square: bool) -> tuple[int, int]:
-    """The shape of a tile of at most this many pairs, within n x m."""
-    side = sizes.floor_power_of_two(math.isqrt(pairs))
-    width = min(m, side if square else max(side, pairs // n))
-    return width if square else min(n, max(1, pairs // width)), width
-
-
 class Tiles:
-    """One metric between two collections. `tiles_of` chooses the kind."""
+    """Any metric between two collections, on tiles whose sides are powers of two."""
 
     def __init__(self, metric: Metric, xs: Any, ys: Any) -> None:
         self.metric, self.traits, self.xs, self.ys = metric, traits_of(metric), xs, ys
-        self.pairs = pairs_per_tile(xs, ys)
-        self.pool = max(1, self.pairs // _POOL_SHARE)
+        self.slow = not self.traits.on_piece or bool(self.traits.lower_bounds)
 
-    def _map(self, function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
-        large = self.traits.declared and _dimension(self.xs, self.ys) >= sizes.THREADED_BLAS
-        with one_blas_thread() if large else nullcontext():
-            yield from (in_order if self.traits.declared else map)(function, parts)
+    def _map(self, function: Callable[[Any], Any], parts: list[Any]) -> Any:
+        with on_cores(_dimension(self.xs, self.ys) ** 2, len(parts), slow=self.slow) as each:
+            yield from (each if self.traits.declared else map)(function, parts)
 
-    def _items(self, rows: Any, columns: Any, height: int, width: int) -> tuple[Any, Any]:
-        return padded(rows_of(self.xs, rows), height), padded(rows_of(self.ys, columns), width)
+    def _shape(self) -> Shape:
+        whole = tuple(1 << (len(x) - 1).bit_length() for x in (self.xs, self.ys))
+        return cut_down(whole, whole, pairs_per_tile(self.xs, self.ys))
 
-    def _pools(self, rows: Any, columns: Any) -> tuple[Any, Any]:
-        return self._items(rows, columns, self.pool, self.pool)
-
-    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return np.asarray(self.metric(*self._pools(rows, columns)))[: len(rows)]
-
-    def listed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """metric(xs[rows[i]], ys[columns[i]]), for a batched metric of Gaussians."""
-        share = max(64, -(-len(rows) // sizes.worker_count()))  # Fewer do not repay a thread.
-        size, _ = sizes.even_split(len(rows), min(self.pool, share))
-
-        def part(start: int) -> np.ndarray:
-            return self._paired(rows[start : start + size], columns[start : start + size])
-
-        return np.concatenate(list(self._map(part, range(0, len(rows), size))))
-
-    def _shape(self, square: bool) -> tuple[int, int]:
-        n, m = (1 << (len(x) - 1).bit_length() for x in (self.xs, self.ys))
-        return _rectangle(n, m, self.pairs, square)
-
-    def _tile(self, rows: slice, columns: slice, shape: tuple[int, int], upper: bool) -> np.ndarray:
-        table = np.asarray(_crossing(self.metric, *self._items(rows, columns, *shape)))
-        return table[: rows.stop - rows.start, : columns.stop - columns.start]
+    def _tile(self, box: Box, shape: Shape, upper: bool) -> np.ndarray:
+        """Below the diagonal of an `upper` tile, it may hold anything."""
+        ends = map(padded, map(rows_of, (self.xs, self.ys), box), shape)
+        return np.asarray(_crossing(self.metric, *ends))[*map(slice, shape_of(box))]
 
     def table(self, upper: bool = False, out: Any = None, count: Callable[[int], Any] = int) -> Any:
         """Every pair, or the `upper` triangle and its mirror. `count` is told of each tile."""
-        n, m = len(self.xs), len(self.ys)
-        height, width = self._shape(upper)
+        batch, shape = (len(self.xs), len(self.ys)), self._shape()
+        shape = (min(shape),) * 2 if upper else shape
 
-        def tile(corner: tuple[int, int]) -> tuple[slice, slice, np.ndarray]:
-            i, j = corner
-            rows, columns = slice(i, min(i + height, n)), slice(j, min(j + width, m))
-            return rows, columns, self._tile(rows, columns, (height, width), upper and i == j)
+        def tile(box: Box) -> tuple[Box, np.ndarray]:
+            return box, self._tile(box, shape, upper and box[0] == box[1])
 
-        corners = ((i, j) for i in range(0, n, height) for j in range(i * upper, m, width))
-        each: Any = map if n <= height and m <= width else self._map
-        for rows, columns, values in each(tile, corners):
+        wanted = [box for box in boxes(batch, shape) if box[0].start <= box[1].start or not upper]
+        for (rows, columns), values in self._map(tile, wanted):
             if out is None:
-                out = _aligned((n, m), values.dtype)
+                out = aligned(batch, values.dtype)
             if upper and rows == columns:
                 values = np.where(np.tri(len(values), dtype=bool), values.T, values)
             elif upper:
@@ -131,42 +77,48 @@ class Tiles:
         return out
 
 
-class ListedTiles(Tiles):
-    """For a metric with `on_rows`: a tile of any shape is a list of pairs, compiled once."""
+class Pieces(Tiles):
+    """For a metric with `on_piece`. It shares its compiled code with batched calls.
 
-    def __init__(self, metric: Metric, xs: Any, ys: Any) -> None:
-        super().__init__(metric, xs, ys)
-        self.chunk = max(1, self.pairs // sizes.CHUNKS_PER_TILE)
-        # A large pair is solved as a small one, in a small one's chunks.
-        as_small = sizes.floor_power_of_two(sizes.tile_pairs(UNROLLED))
-        self.pairs = max(self.pairs, min(self.pool**2, as_small))
+    `pairs` is the size of the whole job that these collections are a part of.
+    """
 
-    def _solved(self, rows: Any, columns: Any, pattern: str, height: int, width: int) -> np.ndarray:
-        places, count = _places(pattern, height, width, self.pairs)
-        assert self.traits.on_rows
-        found = self.traits.on_rows(*self._pools(rows, columns), places, count, self.traits.rtol)
-        squares = np.asarray(found)[:count]
-        return squares if self.traits.squared else np.sqrt(np.maximum(squares, 0))
+    def __init__(self, metric: Metric, xs: Any, ys: Any, pairs: int) -> None:
+        check.together((Gaussian, Gaussian), p=rows_of(xs, 0), q=rows_of(ys, 0))
+        dtype = check.working_dtype(xs.dtype, ys.dtype)
+        super().__init__(metric, *jax.tree.map(lambda x: np.asarray(x, dtype), (xs, ys)))
+        self.job = Job(PAIR, (rows_of(self.xs, np.s_[:, None]), self.ys), scalar=True)
+        self.pairs = pairs
 
-    def _paired(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return self._solved(rows, columns, "diagonal", len(rows), len(rows))
+    def _values(self, piece: Any) -> np.ndarray:
+        assert self.traits.on_piece
+        return self.traits.on_piece(piece, self.pairs, **getattr(self.metric, "keywords", {}))
 
-    def _shape(self, square: bool) -> tuple[int, int]:
-        n, m = len(self.xs), len(self.ys)
-        # Two tiles or more, so that a small table of slow pairs still uses both of two cores.
-        share = max(n * m // sizes.worker_count(), self.chunk)
-        pairs = min(self.pairs, share)
-        return _rectangle(min(n, self.pool), min(m, self.pool), pairs, square)
+    def _shape(self) -> Shape:
+        return self.job.box_shape(slow=self.slow)
 
-    def _tile(self, rows: slice, columns: slice, shape: tuple[int, int], upper: bool) -> np.ndarray:
-        height, width = rows.stop - rows.start, columns.stop - columns.start
+    def _tile(self, box: Box, shape: Shape, upper: bool) -> np.ndarray:
+        piece = self.job.piece(box)
         if not upper:
-            return self._solved(rows, columns, "whole", height, width).reshape(height, width)
-        found = self._solved(rows, columns, "upper", height, width)
-        values = np.empty((height, width), found.dtype)
-        values[np.triu_indices(height)] = found
+            return self._values(piece).reshape(shape_of(box))
+        wanted = np.triu(np.ones(shape_of(box), bool))
+        found = self._values(piece.only(np.flatnonzero(wanted)))
+        values = np.empty(wanted.shape, found.dtype)
+        values[wanted] = found
         return values
 
+    def listed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """metric(xs[rows[i]], ys[columns[i]])."""
+        least = sizes.least_share(self.job.entries, slow=self.slow)
+        share = max(least, -(-len(rows) // sizes.worker_count()))
+        size, _ = sizes.even_split(len(rows), min(self.job.pool, share))
 
-def tiles_of(metric: Metric, xs: Any, ys: Any) -> Tiles:
-    return (ListedTiles if traits_of(metric).on_rows else Tiles)(metric, xs, ys)
+        def part(box: Box) -> np.ndarray:
+            ends = rows_of(self.xs, rows[box]), rows_of(self.ys, columns[box])
+            return self._values(Job(PAIR, ends, scalar=True).piece((slice(0, len(ends[0])),)))
+
+        return np.concatenate(list(self._map(part, list(boxes(rows.shape, (size,))))))
+
+
+def tiles_of(metric: Metric, xs: Any, ys: Any, pairs: int) -> Tiles:
+    return Pieces(metric, xs, ys, pairs) if traits_of(metric).on_piece else Tiles(metric, xs, ys)

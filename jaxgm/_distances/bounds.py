@@ -1,6 +1,5 @@
 """Closed-form lower and upper bounds on the Fisher-Rao distance."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -9,6 +8,9 @@ from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._linalg.spectral import singular_sum
+from jaxgm._runtime import host
+from jaxgm._runtime.batching import itemwise
+from jaxgm._runtime.compiling import Bound
 from jaxgm._types import Gaussian
 from . import one_axis, shortcuts
 from .divergences import jeffreys
@@ -91,7 +93,15 @@ def _between_means(p: Gaussian, q: Gaussian) -> Array:
     return _univariate(jnp.minimum(squared_mahalanobis(p, q), squared_mahalanobis(q, p)), 1.0, 1.0)
 
 
-@jax.jit(static_argnames="squared")
+def _tightest(squared: bool, *measures: Array) -> tuple[Array, Array]:
+    embedded, marginal, of_means, of_covariances, divergence, by_chord, by_arc = measures
+    lower, upper = jnp.where(marginal**2 > embedded, marginal**2, embedded), by_chord
+    for other in by_arc, jnp.minimum((of_means + of_covariances) ** 2, divergence):
+        upper = jnp.where(other < upper, other, upper)
+    return root_unless(squared, lower), root_unless(squared, upper)
+
+
+@host.direct("squared")
 def bounds(p: Gaussian, q: Gaussian, squared: bool = False) -> tuple[Array, Array]:
     """(lower, upper) around `fisher_rao`: the tightest of the closed forms.
 
@@ -99,9 +109,7 @@ def bounds(p: Gaussian, q: Gaussian, squared: bool = False) -> tuple[Array, Arra
     that best separate the means. The upper bound is `arc`, `chord`, √`jeffreys`, or the exact
     length of moving the mean and the covariance one after the other.
     """
-    embedded, marginal = calvo_oller(p, q, squared=True), _between_marginals(p, q) ** 2
-    in_turn = (_between_means(p, q) + covariance_distance(p, q)) ** 2
-    lower, upper = jnp.where(marginal > embedded, marginal, embedded), chord(p, q, squared=True)
-    for other in arc(p, q, squared=True), jnp.minimum(in_turn, jeffreys(p, q)):
-        upper = jnp.where(other < upper, other, upper)
-    return root_unless(squared, lower), root_unless(squared, upper)
+    lower = calvo_oller(p, q, squared=True), _between_marginals(p, q)
+    in_turn = _between_means(p, q), covariance_distance(p, q)
+    upper = jeffreys(p, q), chord(p, q, squared=True), arc(p, q, squared=True)
+    return itemwise(Bound(_tightest, squared), (0,) * 7)(*lower, *in_turn, *upper)

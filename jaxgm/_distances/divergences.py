@@ -1,6 +1,8 @@
 """Divergences and overlaps of two Gaussians. δ is the difference of their means."""
 
-import jax
+from collections.abc import Callable
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -48,11 +50,17 @@ def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     return dense.squared_norm(offset) / 4 + spread
 
 
+def _from_bhattacharyya(
+    divergence: Callable[..., Array], p: Gaussian, q: Gaussian, squared: bool = False
+) -> Array:
+    return root_unless(squared, -jnp.expm1(-divergence(p, q)))
+
+
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@formula(shortcut=partial(_from_bhattacharyya, shortcuts.bhattacharyya))
 def hellinger(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """√(1 - exp(-bhattacharyya)): a metric with values in [0, 1]."""
-    return root_unless(squared, -jnp.expm1(-bhattacharyya(p, q)))
+    return _from_bhattacharyya(unbatched(bhattacharyya), p, q, squared)
 
 
 @declare(symmetric=True, similarity=True)

@@ -2,14 +2,19 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import Any, cast
 
 import jax
 
-from jaxgm._runtime.batching import batched, batched_scalar
+from jaxgm._runtime import host
+from jaxgm._runtime.batching import batched, batched_scalar, in_one_pass, itemwise
 from jaxgm._runtime.chunks import Kernel
+from jaxgm._runtime.compiling import Bound
+from jaxgm._runtime.pieces import Piece
 from jaxgm._types import check
+from jaxgm._types.batch import Batch
+from .traits import traits_of
 
 unbatched = inspect.unwrap  # The formula of a decorated function, for use inside another.
 
@@ -31,17 +36,57 @@ def formula[F: Kernel](shortcut: Kernel | None = None, scalar: bool = True) -> C
         kinds = {name: kind for name, kind in hints.items() if kind is not bool}
         ranks = tuple(kind._unchecked(1, 2) for kind in kinds.values())
 
+        def bound(f: Kernel, flags: dict[str, bool]) -> Kernel:
+            return Bound(f, **dict.fromkeys(hints.keys() - kinds, False) | flags)
+
         @cache
         def over_batches(**flags: bool) -> Kernel:
-            kernel, quick = partial(body, **flags), shortcut and partial(shortcut, **flags)
+            kernel, quick = bound(body, flags), shortcut and bound(shortcut, flags)
             return batched_scalar(kernel, ranks, quick) if scalar else batched(kernel, ranks)
 
+        @host.direct(*hints.keys() - kinds)
         @wraps(body)
         def function(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             values = check.together([*kinds.values()], **{name: given.pop(name) for name in kinds})
             return over_batches(**given)(*values)
 
-        return cast(F, jax.jit(function, static_argnames=hints.keys() - kinds))
+        def on_piece(piece: Piece, _: int, **flags: bool) -> Any:
+            return piece.in_turn(*(in_one_pass(bound(f, flags)) for f in (shortcut, body) if f))
+
+        function.on_piece = on_piece  # For `declare`.
+        return cast(F, function)
+
+    return decorate
+
+
+def _by_name(function: Kernel, names: tuple[str, ...], *values: Any) -> Any:
+    return function(**dict(zip(names, values, strict=True)))
+
+
+def each_item[F: Kernel](*static: str) -> Callable[[F], F]:
+    """`jax.jit`, for a function of batches of Gaussians or mixtures that treats each item alone.
+
+    The host runs it in pieces, unless it is given other arrays too.
+    """
+
+    def decorate(function: F) -> F:
+        signature, compiled = inspect.signature(function), jax.jit(function, static_argnames=static)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not host.takes(args, kwargs):
+                return compiled(*args, **kwargs)
+            given = signature.bind(*args, **kwargs).arguments
+            options = {name: given.pop(name) for name in static if name in given}
+            if not all(isinstance(x, Batch) for x in given.values()):
+                return compiled(*args, **kwargs)
+            check.broadcast_batches(**{name: x.batch_shape for name, x in given.items()})
+            items = check.in_one_dtype(tuple(given.values()))
+            positional = Bound(_by_name, Bound(function, **options), tuple(given))
+            safe = all(traits_of(x).declared for x in options.values() if callable(x))
+            return itemwise(positional, tuple(x._ranks for x in items), threads=safe)(*items)
+
+        return cast(F, call)
 
     return decorate

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.scalars import epsilon
+from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched
 from jaxgm._runtime.chunks import rows_of
+from jaxgm._runtime.compiling import is_traced
+from jaxgm._runtime.devices import to_host
 from jaxgm._types import GAUSSIAN, Gaussian
 from .pair import PAIR, unwhiten, whiten
 
@@ -33,23 +37,39 @@ def merge_two(w: Array, v: Array, p: Gaussian, q: Gaussian) -> Gaussian:
 
 
 class Groups(NamedTuple):
-    """Items [n] with a share each in one of `number` groups. A group's shares sum to 1, or to 0."""
+    """Items [n] with a share each in one of `number` groups. A group's shares sum to 1, or to 0.
+
+    On the host, all the arrays are NumPy's.
+    """
 
     items: Gaussian
-    shares: Array
-    labels: Array
+    shares: Any
+    labels: Any
     number: int
 
     def average(self, values: Any) -> Any:
         """Each group's weighted mean, of arrays with a row for each item."""
 
-        def average(x: Array) -> Array:
-            weighted = lax.expand_dims(self.shares, range(1, x.ndim)) * x
-            if self.number == 1:
-                return weighted.sum(0, keepdims=True)
-            return jax.ops.segment_sum(weighted, self.labels, self.number)
+        def average(x: Any) -> Any:
+            shares = self.shares[:, *(None,) * (x.ndim - 1)]
+            if not isinstance(shares, np.ndarray):
+                if self.number == 1:
+                    return (shares * x).sum(0, keepdims=True)
+                return jax.ops.segment_sum(shares * x, self.labels, self.number)
+            size = x[0].size
+            places = self.labels[:, None] * size + np.arange(size)
+            sums = np.bincount(places.ravel(), (shares * x).ravel(), self.number * size)
+            return sums.reshape(self.number, *x.shape[1:]).astype(x.dtype)
 
-        return jax.tree.map(average, values)
+        return jax.tree.map(average, self.like(values))
+
+    def like(self, values: Any) -> Any:
+        """In NumPy if the groups are, as they are on the host."""
+        return to_host(values) if isinstance(self.shares, np.ndarray) else values
+
+    def each(self, centres: Any) -> Any:
+        """For each item, its group's row. A single one is left to broadcast."""
+        return centres if self.number == 1 else rows_of(self.like(centres), self.labels)
 
 
 def _moments(frame: Gaussian, item: Gaussian) -> tuple[Array, Array]:
@@ -67,18 +87,23 @@ _whitened_moments, _matching = batched(_moments, PAIR), batched(_from_moments, (
 
 def merge_near(frames: Gaussian, groups: Groups, slack: float = 0.0) -> Gaussian:
     """From a Gaussian near each result. `slack` widens it, so that rounding leaves it definite."""
-    first, second = groups.average(_whitened_moments(rows_of(frames, groups.labels), groups.items))
-    widening = 1 + slack * jnp.eye(frames.dim, dtype=second.dtype)[None]
+    first, second = groups.average(_whitened_moments(groups.each(frames), groups.items))
+    widening = 1 + slack * np.eye(frames.dim, dtype=second.dtype)[None]
     return _matching(frames, first, second * widening)
 
 
 def merge_groups(groups: Groups) -> Gaussian:
-    """From a box around each group, narrowed round by round. The last has the derivatives."""
-    fixed = Groups(*lax.stop_gradient(groups[:3]), groups.number)
+    """From a box around each group, narrowed until it fits. A last round has the derivatives."""
+    arrays = lax.stop_gradient(groups[:3]) if is_traced(groups) else groups[:3]
+    fixed = Groups(*arrays, groups.number)
     items, mean = fixed.items, fixed.average(fixed.items.mean)
-    reach = fixed.average(abs(items.mean - mean[fixed.labels]) + abs(items.chol).sum(-1))
-    box = Gaussian._unchecked(mean, reach[..., None] * jnp.eye(items.dim, dtype=mean.dtype)[None])
-    slack = epsilon(mean) ** 0.5
-    return merge_near(
-        lax.fori_loop(0, _ROUNDS, lambda _, x: merge_near(x, fixed, slack), box), groups
-    )
+    reach = fixed.average(abs(items.mean - fixed.each(mean)) + abs(items.chol).sum(-1))
+    box = Gaussian._unchecked(mean, reach[..., None] * np.eye(items.dim, dtype=mean.dtype)[None])
+
+    def narrow(state: tuple[Gaussian, Any, int]) -> tuple[Gaussian, Any, int]:
+        new = merge_near(state[0], fixed, epsilon(mean) ** 0.5)
+        before, after = (x.chol.diagonal(0, 1, 2) for x in (state[0], new))
+        return new, (after < before / 2).any(), state[2] + 1
+
+    near, *_ = host.while_loop(lambda s: s[1] & (s[2] < _ROUNDS), narrow, (box, True, 0))
+    return merge_near(near, groups)

@@ -9,6 +9,8 @@ from jax import Array
 from jaxgm._types import Gaussian, Tangent
 
 Metric = Callable[[Any, Any], Array]
+# From p, q, the relative error allowed and a memory: the two results of `log`, and the next memory.
+Follow = Callable[[Gaussian, Gaussian, Array, Any], tuple[Array, Tangent, Any]]
 
 
 class Geometry(NamedTuple):
@@ -19,12 +21,15 @@ class Geometry(NamedTuple):
         exp: from p and a velocity, where it leads.
         inner: from p and two velocities, their inner product.
         euclidean_means: whether the means lie in a flat space apart, which those three leave out.
+        follower: from q and an `rtol`, a quicker `log` for a p that moves by small steps, and the
+            memory that it starts with. Or None.
     """
 
     log: Callable[[Gaussian, Gaussian, float], tuple[Array, Tangent]]
     exp: Callable[[Gaussian, Tangent], Gaussian]
     inner: Callable[[Gaussian, Tangent, Tangent], Array]
     euclidean_means: bool
+    follower: Callable[[Gaussian, float], tuple[Follow, Any] | None] = lambda *_: None
 
 
 class LowerBounds(NamedTuple):
@@ -50,9 +55,9 @@ class Traits(NamedTuple):
         lower_bounds: for `nearest`.
         geometry: for `barycenter` and `kmeans`, which descend on it.
         centre: or else the barycentres of `merging.Groups`, in closed form.
-        on_rows: for one that is slow to compile, d² for listed pairs, as `run_on_rows` takes them.
-            Its last argument is `rtol`.
-        rtol: what a `partial` has bound, for `on_rows` and `geometry.log`.
+        on_piece: its values for a `Piece` of a table. It also takes the number of pairs in the
+            whole table, and the distance's own keywords.
+        rtol: what a `partial` has bound, for `geometry.log`.
         declared: whether it is jaxgm's own, and so safe on threads. A user's function may not be.
     """
 
@@ -62,7 +67,7 @@ class Traits(NamedTuple):
     lower_bounds: LowerBounds | None = None
     geometry: Geometry | None = None
     centre: Callable[[Any], Gaussian] | None = None
-    on_rows: Callable[..., Array] | None = None
+    on_piece: Callable[..., Any] | None = None
     rtol: float | None = None
     declared: bool = False
 
@@ -77,7 +82,8 @@ def declare[F](*, symmetric: bool, **traits: Any) -> Callable[[F], F]:
 
     def record(function: F) -> F:
         DECLARED.append(function)
-        _TRAITS[id(function)] = Traits(symmetric, **traits, declared=True)
+        own = {"on_piece": vars(function).pop("on_piece", None)}  # From `formula`.
+        _TRAITS[id(function)] = Traits(symmetric, **own | traits, declared=True)
         return function
 
     return record

@@ -1,4 +1,8 @@
-"""From a kernel on lanes to a function of batches that `vmap`, derivatives and sharding reach."""
+"""From a kernel on lanes to a function of batches, which has two ways to run.
+
+Concrete batches go in pieces from the host. Any other call is traced as one loop over chunks, which
+`vmap`, derivatives and sharding reach.
+"""
 
 from functools import partial
 from typing import Any
@@ -9,7 +13,10 @@ from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgm._linalg.derivatives import differentiated_as
+from . import host
 from .chunks import HURRIED, Kernel, Ranks, batch_shape, run_in_chunks, run_whole
+from .compiling import Bound
+from .pieces import Job
 
 
 def _aligned(ranks: Ranks, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -55,31 +62,71 @@ def _folding_vmap(function: Kernel, ranks: Ranks) -> Kernel:
     return _per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
 
 
+def _or_from_host(
+    traced: Kernel, ranks: Ranks, *kernels: Kernel, scalar: bool = False, **options: bool
+) -> Kernel:
+    """`traced`, unless the host can run the `kernels` in turn. Then NumPy arrays give NumPy's."""
+
+    def call(*args: Any) -> Any:
+        if not host.suits(args):
+            return traced(*args)
+        job = Job(ranks, args, scalar=scalar)
+        results = host.run(job, lambda piece: piece.in_turn(*kernels, step=job.step), **options)
+        in_jax = any(isinstance(leaf, Array) for leaf in jax.tree.leaves(args))
+        return host.beside(args, results) if in_jax else results
+
+    return call
+
+
+def _single_pass(kernel: Kernel, _: Array, *lanes: Any) -> tuple[Any, None]:
+    return kernel(*lanes), None
+
+
+def in_one_pass(kernel: Kernel) -> Kernel:
+    """A plain kernel, in the form that `batched_in_passes` takes."""
+    return Bound(_single_pass, kernel)
+
+
+def _in_chunks(kernel: Kernel, ranks: Ranks) -> Kernel:
+    kernel = jax.jit(kernel)
+    return _folding_vmap(lambda *args: run_in_chunks(kernel, ranks, *args), ranks)
+
+
 def batched_by_shape(function: Kernel, ranks: Ranks) -> Kernel:
     """For a function of batches that picks its method by their shapes, so that it sees `vmap`'s."""
     run = differentiated_as(function, _folding_vmap(function, ranks))
-    return _per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
+    traced = _per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
+    return lambda *args: (function if host.suits(args) else traced)(*args)
 
 
-def batched_in_passes(kernel: Kernel, ranks: Ranks) -> Kernel:
+def batched_in_passes(kernel: Kernel, ranks: Ranks, *lighter: Kernel) -> Kernel:
     """Batch an iterative kernel so that a slow item does not hold up its chunk. No derivative.
 
     ``kernel(effort, *lanes)`` returns ``(outputs, deferred)``. Until `effort` is `THOROUGH` it may
     give up on the lanes that it marks in `deferred` (None if it never does). Those are packed
     together and run again, with one more.
+
+    The host first tries any `lighter` kernel, which compiles sooner but gives NaN for rare items.
     """
-    kernel = jax.jit(kernel)
-    return _folding_vmap(lambda *args: run_in_chunks(kernel, ranks, *args), ranks)
-
-
-def _one_pass(kernel: Kernel, ranks: Ranks) -> Kernel:
-    return batched_in_passes(lambda _, *lanes: (kernel(*lanes), None), ranks)
+    return _or_from_host(_in_chunks(kernel, ranks), ranks, *lighter, kernel, slow=True)
 
 
 def batched(kernel: Kernel, ranks: Ranks) -> Kernel:
     """Batch a differentiable kernel. Values run in chunks, derivatives on the whole batch."""
-    run = differentiated_as(partial(run_whole, kernel, ranks), _one_pass(kernel, ranks))
-    return _per_device(run, ranks)
+    once = in_one_pass(kernel)
+    run = differentiated_as(partial(run_whole, kernel, ranks), _in_chunks(once, ranks))
+    return _or_from_host(_per_device(run, ranks), ranks, once)
+
+
+def _on_lanes(function: Kernel, *lanes: Any) -> Any:
+    """Call a function that wants one batch axis, in front, as a kernel."""
+    results = function(*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), lanes))
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), results)
+
+
+def itemwise(function: Kernel, ranks: Ranks, *, threads: bool = True) -> Kernel:
+    """For a function that takes batches and treats each item alone: the host runs it in pieces."""
+    return _or_from_host(function, ranks, in_one_pass(Bound(_on_lanes, function)), threads=threads)
 
 
 def directional_derivative(gradients: Any, tangents: Any, ranks: Ranks) -> Array:
@@ -108,7 +155,8 @@ def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None)
         value, pull_back = jax.vjp(kernel, *lanes)
         return value, pull_back(jnp.ones_like(value))
 
-    value = batched_in_passes(by_shortcut, ranks) if shortcut else _one_pass(kernel, ranks)
+    kernels = [in_one_pass(f) for f in (shortcut, kernel) if f]
+    value = _in_chunks(by_shortcut if shortcut else kernels[0], ranks)
     run, value_and_gradient = jax.custom_jvp(value), batched(with_gradient, ranks)
 
     @run.defjvp
@@ -116,4 +164,4 @@ def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None)
         value, gradients = value_and_gradient(*primals)
         return value, directional_derivative(gradients, tangents, ranks)
 
-    return _per_device(run, ranks)
+    return _or_from_host(_per_device(run, ranks), ranks, *kernels, scalar=True)

@@ -1,12 +1,13 @@
 """Run a kernel written for lanes over leading, broadcast batch axes, a chunk at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .sizes import even_split, lane_count
@@ -22,16 +23,17 @@ _MAX_BATCH = 2**30  # Chunks are addressed with int32.
 
 def batch_shape(ranks: Ranks, args: tuple[Any, ...]) -> tuple[int, ...]:
     both = zip(jax.tree.leaves(args), jax.tree.leaves(ranks), strict=True)
-    return jnp.broadcast_shapes(*(a.shape[: a.ndim - rank] for a, rank in both))
+    return np.broadcast_shapes(*(a.shape[: a.ndim - rank] for a, rank in both))
 
 
 def rows_of(items: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], items)
 
 
-def select_rows(rows: Array, a: Any, b: Any) -> Any:
-    """`a` in the rows that are set, and `b` in the others. Both may be pytrees."""
-    return jax.tree.map(lambda x, y: jnp.where(lax.expand_dims(rows, range(1, x.ndim)), x, y), a, b)
+def select_rows(rows: Any, a: Any, b: Any) -> Any:
+    """`a` in the rows that are set, and `b` in the others: pytrees, in NumPy if `rows` is."""
+    where = rows.__array_namespace__().where
+    return jax.tree.map(lambda x, y: where(rows[:, *(None,) * (x.ndim - 1)], x, y), a, b)
 
 
 def padded(items: Any, rows: int, value: float | None = None) -> Any:
@@ -107,17 +109,18 @@ def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any, lanes: int = 0) -> A
     return jax.tree.map(lambda r: r.reshape(batch + r.shape[1:]), results)
 
 
-def run_on_rows(kernel: Kernel, lanes: int, args: Sequence[Any], rows: Array, count: Array) -> Any:
-    """The same on the items args[a][rows[a, i]], for i below `count`.
+def run_on_rows(kernel: Kernel, lanes: int, pools: Any, rows: Any, count: Any) -> Any:
+    """The same on the rows `rows[a, :count]` of the a-th array in `pools`.
 
     The time follows `count`, which may be traced, so one compilation serves any number of items.
     """
-    lists, most = list(zip(args, rows, strict=True)), rows.shape[1]
+    (arrays, tree), most = jax.tree.flatten(pools), rows.shape[1]
 
-    def fetch(index: Array) -> list[Any]:
-        return [_gather(items, (len(items),), _rows(row, index)) for items, row in lists]
+    def fetch(index: Array) -> Any:
+        both = zip(arrays, rows, strict=True)
+        return jax.tree.unflatten(tree, [_gather(a, (len(a),), _rows(i, index)) for a, i in both])
 
-    return _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
+    return _visit(jax.jit(kernel), fetch, min(lanes or _width(pools, 1), most), count, most)
 
 
 def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:

@@ -20,6 +20,9 @@ def progress_bar(
     progress: bool | Callable[[int, int], None], total: int, unit: str
 ) -> Iterator[Callable[[int], None]]:
     """A function to call with each amount done. It tells the user's function, or a bar."""
+    if not progress:
+        yield lambda _: None
+        return
     done = 0
     with terminal_bar(progress is True, unit, total) as bar:
 

@@ -7,6 +7,8 @@ from jaxgm._linalg.methods import UNROLLED, on_cpu
 CHUNKS_PER_TILE = 128  # Enough for a tile's slow pairs to fill a chunk of their own.
 THREADED_BLAS = 32  # From this order, OpenBLAS starts threads of its own.
 _MAX_TILE_ENTRIES = 2**24  # In one operand, if it is gathered for each pair.
+_LARGE = 64  # Past this order, one matrix is work enough for a chunk.
+_WIDE = 72  # A loop over single numbers wants 64 lanes, but rows of 64 evict each other from cache.
 
 
 def floor_power_of_two(n: int) -> int:
@@ -31,7 +33,7 @@ def lane_count(entries: int) -> int:
     if not on_cpu():
         return max(1, 2**22 // entries)
     if entries > UNROLLED**2:  # The time goes to LAPACK, so lanes only wait for each other.
-        return 4
+        return 4 if entries <= _LARGE**2 else 1
     if entries == UNROLLED**2:  # With 32, the rows would be 4 KiB apart, and evict each other.
         return 40
     # The working set stays in the L2 cache, but fewer than 32 would not fill the vector loops.
@@ -40,7 +42,7 @@ def lane_count(entries: int) -> int:
 
 def wide_lanes(k: int) -> int:
     """For a kernel on k x k matrices with much work on single numbers, as the QR method has."""
-    return max(lane_count(k * k), 72 if k <= 64 else 1)
+    return max(lane_count(k * k), _WIDE if k <= _LARGE else 1)
 
 
 def leftover_lanes(entries: int) -> int:
@@ -51,6 +53,33 @@ def leftover_lanes(entries: int) -> int:
 def tile_pairs(k: int) -> int:
     """The pairs of Gaussians in a tile of a table."""
     return min(CHUNKS_PER_TILE * lane_count(k * k), _MAX_TILE_ENTRIES // (k * k))
+
+
+def pool_rows(entries: int) -> int:
+    """The items of each operand in a piece: 1 MB, or up to 8 MB to have 256. A power of two."""
+    rows = min(max(2**17 // entries, 256), 2**20 // entries)
+    return floor_power_of_two(min(max(rows, 2), 2**15))
+
+
+def piece_rows(entries: int) -> int:
+    """The pairs in a piece of a table. Large ones are solved as small ones, in chunks of those."""
+    pool, chunk = pool_rows(entries), lane_count(min(entries, UNROLLED**2))
+    return max(pool, min(pool**2, floor_power_of_two(CHUNKS_PER_TILE * chunk)))
+
+
+def result_rows(entries: int) -> int:
+    """The matrices that one call gives. XLA clears them all first, however few are wanted."""
+    return min(pool_rows(entries), floor_power_of_two(max(3 * 2**13 // entries, 2)))
+
+
+def least_share(entries: int, *, slow: bool) -> int:
+    """The items that repay a thread. A `slow` kernel is one that iterates."""
+    return lane_count(entries) if slow or entries > UNROLLED**2 else 32 * lane_count(entries)
+
+
+def group_rows(number: int, k: int) -> int:
+    """What the host pads a number of centres to, so that few are compiled for: 1, 16, 64, 256..."""
+    return number if number == 1 or k > _LARGE else max(16, 4 ** -(-(number - 1).bit_length() // 2))
 
 
 def block_rows(dim: int) -> int:

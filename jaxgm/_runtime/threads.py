@@ -10,7 +10,8 @@ from typing import Any
 
 import jax
 
-from .sizes import worker_count
+from jaxgm._linalg.methods import on_cpu
+from .sizes import THREADED_BLAS, worker_count
 
 # The settings of JAX that a `with` block changes in its own thread alone.
 _SCOPED: list[Any] = [
@@ -32,7 +33,8 @@ def _in_this_scope(function: Callable[..., Any]) -> Callable[..., Any]:
     def scoped(*args: Any) -> Any:
         with ExitStack() as stack:
             for setting, value in settings:
-                stack.enter_context(setting(value))
+                if setting.value != value:
+                    stack.enter_context(setting(value))
             return jax.block_until_ready(function(*args))
 
     return scoped
@@ -51,21 +53,48 @@ def on_devices(function: Callable[[int], Any], devices: dict[int, Any], at_once:
         return list(pool.map(_in_this_scope(placed), devices))
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """For large matrices, OpenBLAS starts threads of its own, which fight ours for the cores."""
+@cache
+def _blas() -> Any:
     import scipy.linalg  # noqa: F401  It loads the BLAS that JAX calls.
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
-    with threadpool_limits(1, "blas"):
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the last to leave restores what the first one found."""
+    with _blas_lock:
+        _blas_limits.append(_blas().limit(limits=1))
+    try:
         yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
+
+
+@contextmanager
+def on_cores(entries: int, parts: int, *, slow: bool) -> Iterator[Callable[..., Iterator[Any]]]:
+    """The `map` for work on matrices with so many `entries`: `in_order`, unless it is brief.
+
+    For large ones OpenBLAS would start threads of its own, which fight ours for the cores.
+    """
+    with _one_blas_thread() if parts > 1 and entries >= THREADED_BLAS**2 else nullcontext():
+        yield in_order if parts > 1 or slow else map
 
 
 def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map`, with a thread for each core. Only a few results wait to be taken."""
+    """`map`, with a thread for each core. Only a few results wait to be taken.
+
+    The caller only waits, so it answers Ctrl-C even while a worker compiles.
+    """
     workers = worker_count()
     # A worker that waited for others could leave none free.
-    if workers == 1 or threading.current_thread().name.startswith(__name__):
+    if not on_cpu() or threading.current_thread().name.startswith(__name__):
         yield from map(function, items)
         return
     compute = _in_this_scope(function)
@@ -77,5 +106,9 @@ def in_order(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[A
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
-    finally:
+    except Exception:  # Ctrl-C does not wait for the work in hand.
         wait([future for future in waiting if not future.cancel()])
+        raise
+    finally:
+        for future in waiting:
+            future.cancel()

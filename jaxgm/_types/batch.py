@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgm._runtime import host
 from jaxgm._runtime.devices import whole
 from . import check
 
@@ -57,6 +58,11 @@ class Batch:
         return getattr(self, self._fields[0]).shape[:-1]
 
     @property
+    def _ranks(self) -> Self:
+        """How many axes each leaf has past the batch."""
+        return jax.tree.map(lambda leaf: leaf.ndim - len(self.batch_shape), self)
+
+    @property
     def dtype(self) -> jnp.dtype:
         """float32 or float64."""
         return check.working_dtype(*(leaf.dtype for leaf in jax.tree.leaves(self)))
@@ -86,11 +92,15 @@ class Batch:
             # NumPy raises for an index that is out of range, where JAX would not.
             np.broadcast_to(False, self.batch_shape)[parts]
 
-        def take(leaf: Array) -> Array:
-            core = (slice(None),) * (leaf.ndim - len(self.batch_shape))
-            return whole(jnp.asarray(leaf)).at[parts + core].get(mode="fill", fill_value=np.nan)
+        def take(leaf: Any, rank: int) -> Any:
+            place = parts + (slice(None),) * rank
+            if by_host:
+                return np.asarray(leaf)[place]
+            return whole(jnp.asarray(leaf)).at[place].get(mode="fill", fill_value=np.nan)
 
-        return jax.tree.map(take, self)
+        by_host = host.suits(self) and not check.is_traced(parts)
+        taken = jax.tree.map(take, self, self._ranks)
+        return host.beside(self, host.copied(taken)) if by_host else taken
 
 
 class VectorAndMatrix(Batch):

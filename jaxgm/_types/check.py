@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxgm._linalg.scalars import epsilon, nan_unless
-from jaxgm._runtime.compiling import is_traced
+from jaxgm._linalg.scalars import epsilon
+from jaxgm._runtime import host
+from jaxgm._runtime.batching import itemwise
+from jaxgm._runtime.compiling import Bound, is_traced
 from jaxgm._runtime.devices import to_host
 
 NOT_FINITE = "holds NaN or infinity. Remove or repair that item."
@@ -76,11 +78,17 @@ def as_arrays(**named: Any) -> tuple[list[Any], np.dtype]:
 def in_one_dtype(tree: Any) -> Any:
     """Gaussians, tangents or mixtures, whose leaves `jax.tree.map` may have cast to anything."""
     dtype = working_dtype(*(leaf.dtype for leaf in jax.tree.leaves(tree)))
+    if all(isinstance(leaf, Array) and leaf.dtype == dtype for leaf in jax.tree.leaves(tree)):
+        return tree
+    if host.suits(tree):
+        return host.beside(tree, host.copied(tree, dtype))
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 
 def cast(array: Any, dtype: np.dtype) -> Any:
     """Round on the host where the data is, so that a wide integer cannot wrap around."""
+    if isinstance(array, Array) and array.dtype != dtype and host.suits(array):
+        return host.beside(array, host.copied(array, dtype))
     with np.errstate(over="ignore"):
         return array.astype(dtype)
 
@@ -181,11 +189,13 @@ class Fault:
 Built = tuple[tuple[Array, Array], list[Fault]]
 
 
-def built(mean: Array, matrix: Array, faults: list[Fault]) -> Built:
+def built(mean: Any, matrix: Any, faults: list[Fault]) -> Built:
     """Both arrays on one batch shape, all NaN for the items with any fault. Then the faults."""
-    ok = ~jnp.stack(jnp.broadcast_arrays(*(fault.faulty for fault in faults))).any(0)[..., None]
-    mean = nan_unless(ok, jnp.broadcast_to(mean, ok.shape[:-1] + mean.shape[-1:]))
-    matrix = nan_unless(ok[..., None], jnp.broadcast_to(matrix, ok.shape[:-1] + matrix.shape[-2:]))
+    xp = matrix.__array_namespace__()
+    bad = xp.stack(xp.broadcast_arrays(*(fault.faulty for fault in faults))).any(0)[..., None]
+    factor = xp.where(bad, np.nan, 1).astype(matrix.dtype)  # A product spoils the derivative too.
+    mean = factor * xp.broadcast_to(mean, bad.shape[:-1] + mean.shape[-1:])
+    matrix = factor[..., None] * xp.broadcast_to(matrix, bad.shape[:-1] + matrix.shape[-2:])
     return (mean, matrix), faults
 
 
@@ -203,8 +213,27 @@ def checked(
     return result
 
 
-def not_finite(name: str, array: Array, rank: int) -> Fault:
-    return Fault(~jnp.isfinite(array).all(tuple(range(-rank, 0))), name, NOT_FINITE)
+def _unless_faulty(build: Callable[..., Built], mean: Array, matrix: Array) -> Any:
+    return build(mean, matrix)[0]
+
+
+def in_pieces(build: Callable[..., Built]) -> Callable[..., Built]:
+    """Compile a `build` of a mean and a matrix. The host runs it whole only to name a fault."""
+    compiled, pieces = jax.jit(build), itemwise(Bound(_unless_faulty, build), (1, 2))
+
+    def run(mean: Array, matrix: Array) -> Built:
+        if (mean.ndim > 1 or matrix.ndim > 2) and host.suits(mean, matrix):
+            result = pieces(mean, matrix)
+            if not np.isnan(np.asarray(result[0])[..., 0]).any():
+                return host.beside((mean, matrix), result), []
+        return compiled(mean, matrix)
+
+    return run
+
+
+def not_finite(name: str, array: Any, rank: int) -> Fault:
+    finite = array.__array_namespace__().isfinite(array)
+    return Fault(~finite.all(tuple(range(-rank, 0))), name, NOT_FINITE)
 
 
 def bad_weights(weights: Any) -> Any:

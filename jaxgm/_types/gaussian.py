@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from jax.typing import ArrayLike
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.methods import precise_einsum, precise_matmul
-from jaxgm._linalg.scalars import epsilon, nan_unless
-from jaxgm._runtime.batching import batched
+from jaxgm._linalg.scalars import epsilon
+from jaxgm._runtime import host
+from jaxgm._runtime.batching import batched, itemwise
 from . import check, density, rounding, samples
 from .batch import VectorAndMatrix
 from .check import Built, Fault
@@ -28,13 +29,15 @@ _cholesky = batched(lambda cov: dense.cholesky(cov - dense.skew_part(cov)), (2,)
 _gram_factor = batched(dense.gram_factor, (2,))
 
 
-def _factor(cov: Array, min_pivot: int) -> tuple[Array, Array]:
-    """The Cholesky factor, and whether `cov` is not positive definite."""
-    chol = _cholesky(cov)
-    return chol, ~(diagonal(chol) ** 2 > min_pivot * epsilon(cov) * diagonal(cov)).all(-1)
+def _factor(cov: Any, min_pivot: int) -> tuple[Any, Any]:
+    """The Cholesky factor, and whether `cov` is not positive definite, in NumPy or JAX."""
+    xp = cov.__array_namespace__()
+    chol = xp.asarray(_cholesky(cov))
+    pivots, variances = xp.linalg.diagonal(chol) ** 2, xp.linalg.diagonal(cov)
+    return chol, ~(pivots > min_pivot * epsilon(cov) * variances).all(-1)
 
 
-@jax.jit
+@check.in_pieces
 def _from_cov(mean: Array, cov: Array) -> Built:
     chol, singular = _factor(cov, _MATRIX_PIVOT)
     spread = jnp.sqrt(jnp.abs(diagonal(cov)))[..., None]
@@ -47,7 +50,7 @@ def _from_cov(mean: Array, cov: Array) -> Built:
     return check.built(mean, chol, faults)
 
 
-@jax.jit
+@check.in_pieces
 def _from_chol(mean: Array, chol: Array) -> Built:
     upper = "is not lower triangular. Transpose an upper factor, such as SciPy's."
     singular = "has a zero on its diagonal, so the covariance is not positive definite."
@@ -60,16 +63,15 @@ def _from_chol(mean: Array, chol: Array) -> Built:
     return check.built(mean, jnp.tril(chol) * jnp.sign(diagonal(chol))[..., None, :], faults)
 
 
-@jax.jit(static_argnums=(0, 1))
-def _from_samples(
-    automatic: bool, target: str | None, x: Array, weights: Array, share: Array, variances: Array
+def _estimate(
+    automatic: bool, target: str | None, x: Any, weights: Any, share: Any, variances: Any
 ) -> Built:
-    """Without the name of a `target`, it is `variances`."""
-    k, positive = x.shape[-1], ((variances > 0) & (variances < jnp.inf)).all(-1)
+    """In NumPy or JAX. Without the name of a `target`, it is `variances`."""
+    xp, k = x.__array_namespace__(), x.shape[-1]
+    positive = ((variances > 0) & (variances < np.inf)).all(-1)
+    valid = xp.where(check.bad_weights(weights)[..., None], np.nan, 1).astype(x.dtype)
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
-        mean, plain, n = samples.moments(
-            x, nan_unless(~check.bad_weights(weights)[..., None], weights)
-        )
+        mean, plain, n = samples.moments(x, valid * weights)
         cov, used = samples.shrunk(plain, n, None if automatic else share, target or variances)
         too_few = ((weights > 0).sum(-1) <= k) & (used == 0)
         chol, singular = _factor(cov, _SAMPLE_PIVOT)
@@ -88,11 +90,28 @@ def _from_samples(
         Fault(~((share >= 0) & (share <= 1)), "shrinkage", 'must be in [0, 1], or "auto".'),
         Fault(~positive, "shrink_to", "must hold variances that are finite and above 0."),
         Fault((cov == 0).all((-2, -1)), "x", "has no spread: its samples are all the same point."),
-        Fault(~jnp.isfinite(cov).all((-2, -1)), "x", overflow),
-        Fault((diagonal(cov) == 0).any(-1), "x", constant),
+        Fault(~xp.isfinite(cov).all((-2, -1)), "x", overflow),
+        Fault((xp.linalg.diagonal(cov) == 0).any(-1), "x", constant),
         Fault(singular, "x", dependent),
     ]
     return check.built(mean, chol, faults)
+
+
+_compiled_estimate = jax.jit(_estimate, static_argnums=(0, 1))
+
+
+def _from_samples(automatic: bool, target: str | None, *arrays: Array) -> Built:
+    if host.suits(arrays):
+        return host.in_numpy(partial(_estimate, automatic, target), *arrays)
+    return _compiled_estimate(automatic, target, *arrays)
+
+
+@jax.jit
+def _product(chol: Array) -> Array:
+    return precise_matmul(chol, chol.mT)
+
+
+_products = itemwise(_product, (2,))
 
 
 class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
@@ -175,8 +194,7 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
     @property
     def cov(self) -> Array:
         """The covariance, [..., k, k]."""
-        chol = self.chol.astype(self.dtype)
-        return precise_matmul(chol, chol.mT)
+        return (_products if self.batch_shape else _product)(check.in_one_dtype(self.chol))
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""
@@ -196,8 +214,10 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
         chosen = np.atleast_1d(np.arange(self.dim)[index])
         if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen)):
             raise ValueError(f"`axes` must name at least one variable and none twice, not {axes}.")
-        mean, chol = check.in_one_dtype((self.mean, self.chol))
-        return Gaussian._unchecked(mean[..., chosen], _gram_factor(chol[..., chosen, :]))
+        mean, rows = host.in_numpy(
+            lambda p: (p.mean[..., chosen], p.chol[..., chosen, :]), check.in_one_dtype(self)
+        )
+        return Gaussian._unchecked(mean, _gram_factor(rows))
 
 
 GAUSSIAN = Gaussian._unchecked(1, 2)  # The ranks of its leaves, for `batched`.

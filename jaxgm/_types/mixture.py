@@ -11,9 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.scalars import epsilon, log_weighted_sum, nan_unless
+from jaxgm._runtime.batching import itemwise
 from . import check
 from .batch import Batch
-from .gaussian import Gaussian
+from .gaussian import GAUSSIAN, Gaussian
 
 Components = Gaussian | tuple[Gaussian, ...]
 
@@ -33,10 +34,9 @@ def stacked(gaussians: Sequence[Gaussian]) -> Gaussian:
     return jax.tree.map(lambda *x: jnp.stack(x, len(gaussians[0].batch_shape)), *gaussians)
 
 
-@jax.jit(static_argnums=0)
-def _assemble(
-    batch: tuple[int, ...], weights: Array, parts: Components
-) -> tuple[Array, Components]:
+@jax.jit
+def _assemble(weights: Array, parts: Components) -> tuple[Array, Components]:
+    batch = jnp.broadcast_shapes(weights.shape[:-1], *_layout(parts)[1].values())
     weights = jnp.broadcast_to(shares(weights), batch + weights.shape[-1:])
     parts = jax.tree.map(lambda x: x.astype(weights.dtype), parts)
     if isinstance(parts, Gaussian):
@@ -82,7 +82,9 @@ class Mixture(Batch, fields=("weights", "components")):
         empty = {f"_{i}": np.empty(0, leaf.dtype) for i, leaf in enumerate(jax.tree.leaves(parts))}
         mass = check.as_weights(weights, m, check.as_arrays(weights=weights, **empty)[1])
         batch = check.broadcast_batches(weights=mass.shape[:-1], **batches)
-        self._set(*_assemble(batch, mass, parts))
+        ranks = Gaussian._unchecked(2, 3) if isinstance(parts, Gaussian) else (GAUSSIAN,) * m
+        assemble = itemwise(_assemble, (1, ranks)) if batch else _assemble
+        self._set(*assemble(check.in_one_dtype(mass), parts))
 
     @property
     def n_components(self) -> int:

@@ -1,19 +1,33 @@
 """The velocity of a moving Gaussian."""
 
+import operator
+from typing import Any
+
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxgm._runtime import host
 from . import check
 from .batch import VectorAndMatrix
 
 
-@jax.jit
+@check.in_pieces
 def _symmetrised(mean: Array, cov: Array) -> check.Built:
     asymmetric = check.not_symmetric(cov, abs(cov).max((-2, -1), keepdims=True))
     faults = [check.not_finite("mean", mean, 1), check.not_finite("cov", cov, 2), asymmetric]
     return check.built(mean, cov / 2 + cov.mT / 2, faults)
+
+
+def _scaled(v: "Tangent", factor: Any) -> "Tangent":
+    with jax.numpy_rank_promotion("allow"):
+        return Tangent._unchecked(v.mean * factor[..., None], v.cov * factor[..., None, None])
+
+
+def _added(u: "Tangent", v: "Tangent") -> "Tangent":
+    with jax.numpy_rank_promotion("allow"):
+        return jax.tree.map(operator.add, u, v)
 
 
 class Tangent(VectorAndMatrix, fields=("mean", "cov")):
@@ -34,16 +48,15 @@ class Tangent(VectorAndMatrix, fields=("mean", "cov")):
 
     def __mul__(self, factor: ArrayLike) -> "Tangent":
         """Scale by a number, or by an array that broadcasts against the batch."""
-        factor = check.cast(check.as_array("factor", factor), self.dtype)[..., None]
-        return Tangent._unchecked(
-            jnp.multiply(*jnp.broadcast_arrays(self.mean, factor)),
-            jnp.multiply(*jnp.broadcast_arrays(self.cov, factor[..., None])),
-        )
+        factor = check.cast(check.as_array("factor", factor), self.dtype)
+        return host.in_numpy(_scaled, check.in_one_dtype(self), factor)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: ArrayLike) -> "Tangent":
-        return self * (1 / jnp.asarray(check.cast(check.as_array("divisor", divisor), self.dtype)))
+        divisor = check.cast(check.as_array("divisor", divisor), self.dtype)
+        with np.errstate(divide="ignore", over="ignore"):
+            return self * host.in_numpy(lambda x: 1 / x, divisor)
 
     def __neg__(self) -> "Tangent":
         return self * -1
@@ -53,8 +66,7 @@ class Tangent(VectorAndMatrix, fields=("mean", "cov")):
             return NotImplemented
         if other.dim != self.dim:
             raise ValueError(f"Tangents of dimensions {self.dim} and {other.dim} cannot be added.")
-        both = check.in_one_dtype((self, other))
-        return jax.tree.map(lambda a, b: jnp.add(*jnp.broadcast_arrays(a, b)), *both)
+        return host.in_numpy(_added, *check.in_one_dtype((self, other)))
 
     def __sub__(self, other: "Tangent") -> "Tangent":
         return self + -other

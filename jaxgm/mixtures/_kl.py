@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._distances import divergences
+from jaxgm._distances.formula import each_item
 from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._distances.traits import declare
 from jaxgm._linalg.methods import precise_einsum
@@ -80,7 +81,7 @@ def _monte_carlo(a: Mixture, b: Mixture, key: Array, samples: int) -> Array:
 
 
 @declare(symmetric=False, squared=True)
-@jax.jit(static_argnames=("method", "samples"))
+@each_item("method", "samples")
 def kl(
     a: Mixture,
     b: Mixture,

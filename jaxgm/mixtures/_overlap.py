@@ -1,11 +1,11 @@
 """Inner products of mixtures, from Avrithis and Kalantidis' Theorem 1. All are formed in logs."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgm._distances import divergences
+from jaxgm._distances.formula import each_item
 from jaxgm._distances.traits import declare
 from jaxgm._linalg.scalars import log_weighted_sum, non_negative, root_unless, weighted_terms
 from jaxgm._types import Gaussian, Mixture, check
@@ -22,14 +22,14 @@ def _three_overlaps(a: Mixture, b: Mixture) -> tuple[Array, ...]:
 
 
 @declare(symmetric=True, similarity=True)
-@jax.jit
+@each_item()
 def log_overlap(a: Mixture, b: Mixture) -> Array:
     """log ⟨a, b⟩ = log ∫ a b = log Σᵢⱼ wᵢ vⱼ N(μᵢ | μⱼ, Σᵢ + Σⱼ)."""
     return _log_overlap(*in_one_space("log_overlap", a=a, b=b))
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def l2(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """‖a - b‖ = √(∫ (a - b)²): a metric between the densities.
 
@@ -46,7 +46,7 @@ def l2(a: Mixture, b: Mixture, squared: bool = False) -> Array:
 
 
 @declare(symmetric=True, squared=True)
-@jax.jit
+@each_item()
 def cauchy_schwarz(a: Mixture, b: Mixture) -> Array:
     """-log (⟨a, b⟩ / (‖a‖ ‖b‖)): symmetric, affine invariant, and 0 only for equal densities.
 
@@ -57,7 +57,7 @@ def cauchy_schwarz(a: Mixture, b: Mixture) -> Array:
     return zero_if_same(a, b, non_negative((aa + bb) / 2 - ab))
 
 
-@jax.jit
+@each_item()
 def _responsibility(a: Mixture, q: Gaussian | Array) -> Array:
     if isinstance(q, Gaussian):
         check.broadcast_batches(a=a.batch_shape, q=q.batch_shape)

@@ -2,12 +2,11 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._distances import dodson as of_gaussians
-from jaxgm._distances.formula import formula
+from jaxgm._distances.formula import each_item, formula
 from jaxgm._distances.traits import declare
 from jaxgm._geometry.fisher_rao import distance as shortest
 from jaxgm._linalg.scalars import epsilon, root, root_unless
@@ -34,7 +33,7 @@ def _paired(a: Mixture, b: Mixture) -> list[Mixture]:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def mean_distance(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """D#µ = ½ ∑ᵢ (wᵃ √(δᵀ Σᵃ⁻¹ δ) + wᵇ √(δᵀ Σᵇ⁻¹ δ)) over the components: Dodson's equation 13."""
     a, b = _paired(a, b)
@@ -44,7 +43,7 @@ def mean_distance(a: Mixture, b: Mixture, squared: bool = False) -> Array:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def covariance_distance(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """D#Σ = ½ ∑ᵢ (wᵃ + wᵇ) DΣ over the components: Dodson's equation 14."""
     a, b = _paired(a, b)
@@ -54,7 +53,7 @@ def covariance_distance(a: Mixture, b: Mixture, squared: bool = False) -> Array:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def dodson(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """D#µ + D#Σ. It is not a metric: equal components give 0, whatever their weights."""
     d = mean_distance(a, b) + covariance_distance(a, b)
@@ -96,7 +95,7 @@ def squared_join(w: Array, v: Array, squares: Array) -> Array:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def fisher_rao(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """The Fisher-Rao distance between mixtures in which a draw reveals its component.
 

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._distances.dodson import mean_norm
+from jaxgm._distances.formula import each_item
 from jaxgm._distances.traits import declare
 from jaxgm._linalg.scalars import root
 from jaxgm._types import Gaussian, Mixture
@@ -30,7 +30,7 @@ def _coordinates(a: Mixture) -> Array:
     return jnp.stack([of_means, _length(by_component(_frobenius, a), a.weights)], -1)
 
 
-@jax.jit
+@each_item()
 def project(a: Mixture) -> Array:
     """φ = √(∑ w μᵀ Σ⁻¹ μ) + i √(∑ w ‖Σ‖²), with the Frobenius norm: Dodson's equations 15 and 16.
 
@@ -41,7 +41,7 @@ def project(a: Mixture) -> Array:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames="squared")
+@each_item("squared")
 def projected_distance(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """|φᵇ - φᵃ|: Dodson's equation 17. The mixtures may have any components, of any dimensions.
 

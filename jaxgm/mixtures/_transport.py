@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgm._distances.formula import each_item
 from jaxgm._distances.traits import declare
 from jaxgm._distances.wasserstein import wasserstein
 from jaxgm._linalg.derivatives import with_derivative_of
@@ -74,7 +75,7 @@ def _chosen(p: Gaussian, index: Array) -> Gaussian:
 
 
 @declare(symmetric=True)
-@jax.jit(static_argnames=("ground", "squared"))
+@each_item("ground", "squared")
 def transport(
     a: Mixture, b: Mixture, squared: bool = False, *, ground: Ground = wasserstein
 ) -> Array:
@@ -98,7 +99,7 @@ def transport(
     return root_unless(squared, (flow * with_derivative_of(again, cost)).sum(-1))
 
 
-@jax.jit(static_argnames="ground")
+@each_item("ground")
 def transport_plan(a: Mixture, b: Mixture, *, ground: Ground = wasserstein) -> Array:
     """The plan π [..., m, n] behind `transport`. Rows sum to a's weights, and columns to b's.
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxgm._linalg.scalars import epsilon, error_limit
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.devices import to_host
+from jaxgm._runtime.sizes import even_split, pool_rows
 from jaxgm._types import Gaussian, Mixture, check
 from ._agreement import compare, recall, worst_inversion
 from ._measures import KINDS, Measure, components_of
@@ -19,9 +20,8 @@ SOLVERS = "solve", "shoot"
 MAX_GAUSSIANS = 5000  # 12.5 million pairs, whose tables take about 2 GB.
 NEIGHBOURS = 10
 _BANDS = 4
-# Pairs in a call: the cross-check's sample, and for the fast measures about 0.1 s of work.
-_SHOT_PAIRS = 32
-_BLOCK_ENTRIES = 2**17
+_SHOT_PAIRS = 32  # The cross-check's sample.
+_PIECES_PER_BLOCK = 8  # Between reports of progress.
 
 
 @dataclass(frozen=True)
@@ -144,9 +144,9 @@ def run(
     items, report = to_host(gaussians), progress or (lambda *_: None)
 
     def evaluate(stage: str, measure: Measure, pairs: np.ndarray, shoots: bool) -> np.ndarray:
-        """In blocks of one size, so that the sets of a dimension share compiled code."""
-        block = _SHOT_PAIRS if shoots else max(1, _BLOCK_ENTRIES // sum(k * k for k in dims))
-        values = []
+        """In blocks of one size, which for `shoot` is always the same: it compiles for each."""
+        most = _PIECES_PER_BLOCK * pool_rows(sum(k * k for k in dims))
+        block, values = _SHOT_PAIRS if shoots else even_split(len(pairs), most)[0], []
         for begin in range(0, len(pairs), block):
             report(stage, begin, len(pairs))
             i, j = np.resize(pairs[begin : begin + block], (block, 2)).T

@@ -7,8 +7,9 @@ import pytest
 
 import jaxgm as gm
 from experiments import families
-from jaxgm._collections import search, tiles
+from jaxgm._collections import search
 from jaxgm._distances.search_bounds import SEARCH_BOUNDS
+from jaxgm._geometry.fisher_rao import values
 from tests.helpers import close, mixtures, pair, wishart
 
 pytestmark = pytest.mark.xdist_group("nearest")
@@ -55,13 +56,13 @@ def test_the_bounds_of_a_search_are_lower_bounds():
 
 @pytest.mark.parametrize("metric", [gm.fisher_rao, partial(gm.fisher_rao, squared=True)])
 def test_few_pairs_are_solved(metric, monkeypatch):
-    solved, solve = [], tiles.ListedTiles._solved
+    solved, solve = [], values.of_piece
 
-    def counting(*args):
-        solved.append(len(values := solve(*args)))
-        return values
+    def counting(piece, *args):
+        solved.append(piece.size)
+        return solve(piece, *args)
 
-    monkeypatch.setattr(tiles.ListedTiles, "_solved", counting)
+    monkeypatch.setattr(values, "of_piece", counting)
     gm.nearest(metric, wishart(0, 16, 2), wishart(1, 20_000, 2), 10)
     assert 16 * 10 <= sum(solved) < 16 * 30
 

@@ -10,7 +10,6 @@ import pytest
 
 import jaxgm as gm
 from jaxgm._distances import traits
-from jaxgm._geometry.fisher_rao import values
 from tests import textbook
 from tests.helpers import close, mixtures, wishart
 
@@ -70,11 +69,12 @@ def test_a_symmetric_metric_is_computed_once_for_each_pair(how, monkeypatch):
         counts.append(a.size)
         return abs(np.asarray(a) - np.asarray(b))[..., 0]
 
-    def on_rows(p, q, rows, count, rtol):
-        return gaps(p.mean[rows[0, :count]], q.mean[rows[1, :count]]) ** 2
+    def on_piece(piece, _):
+        (p, q), rows = piece.pools, piece.rows[:, : piece.size]
+        return gaps(p.mean[rows[0]], q.mean[rows[2]])
 
-    listed = on_rows if how == "listed pairs" else None
-    monkeypatch.setitem(traits._TRAITS, id(counted), traits.Traits(True, on_rows=listed))
+    listed = on_piece if how == "listed pairs" else None
+    monkeypatch.setitem(traits._TRAITS, id(counted), traits.Traits(True, on_piece=listed))
     table = partial(gm.pairwise, counted)
     xs = wishart(0, n, 1)
     close((jax.jit(table) if how == "under jit" else table)(xs), abs(xs.mean - xs.mean.T))
@@ -112,14 +112,6 @@ def test_a_memory_mapped_output_with_progress(tmp_path):
     assert reports[-1] == (700**2, 700**2)
     with pytest.raises(ValueError, match=r"shape \(700, 3\)"):
         gm.pairwise(gm.kl, xs, xs[:3], out=out)
-
-
-def test_another_size_does_not_compile_the_solver_again(monkeypatch):
-    gm.pairwise(gm.fisher_rao, wishart(0, 3, 2))
-    monkeypatch.setattr(values, "run_on_rows", None)  # Tracing it again would fail.
-    for n, m in (1, 70_001), (9000, 2), (40, 41):
-        xs, ys = wishart(0, n, 2), wishart(1, m, 2)
-        close(gm.pairwise(gm.fisher_rao, xs, ys)[-1, -1], gm.fisher_rao(xs[-1], ys[-1]))
 
 
 ON_THREADS = """

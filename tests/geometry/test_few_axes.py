@@ -139,7 +139,10 @@ def test_a_large_batch_is_compiled_whole_with_the_shortcut(monkeypatch):
 @pytest.mark.parametrize("rtol", [1e-2, 1e-4, 1e-6, 1e-10, 1e-12, 2e-16])
 def test_every_stage_has_fewer_axes_than_the_next(rtol):
     for k in range(1, 300):
-        for plan in plans.on_the_host(k, rtol, float), plans.compiled_whole(k, rtol, float, 10**6):
+        for plan in (
+            plans.on_the_host(k, rtol, float, 10**6),
+            plans.compiled_whole(k, rtol, float, 10**6),
+        ):
             assert (np.diff([plan.shortcut, *plan.sizes, k]) > 0).all()
 
 

@@ -6,6 +6,7 @@ From the top down:
     values          the distance alone, for many pairs, each with as few axes as it needs
     plans           how many axes each stage gets
     shortcuts       most distances, from a very small pair and one lift at full size
+    following       solves that start from the last one, for barycentres
     solver          one chunk of pairs, from the frame to a checked result
     frame           the change of variables, and what keeps far means accurate
     few_axes        a small pair that stands in for a large one, and its error

@@ -1,6 +1,7 @@
 """The shortest geodesic between two Gaussians, and its length: the Fisher-Rao distance."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -18,16 +19,20 @@ from jaxgm._geometry.solution import Solution
 from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import differentiated_as
 from jaxgm._linalg.scalars import root, root_unless
+from jaxgm._runtime import host
 from jaxgm._runtime.batching import (
     batched,
     batched_by_shape,
     batched_in_passes,
     directional_derivative,
+    itemwise,
 )
 from jaxgm._runtime.chunks import Kernel, batch_shape, run_whole
-from jaxgm._runtime.compiling import jit
+from jaxgm._runtime.compiling import Bound, jit
+from jaxgm._runtime.pieces import Job, Piece
 from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, check
-from . import plans, solver, values
+from . import following, plans, solver, values
+from .multistart import Search, search, single
 from .velocities import Geodesic, velocities
 
 _SOLVED = Geodesic._make((2, TANGENT, TANGENT)), *PAIR  # The ranks of a geodesic and its pair.
@@ -39,10 +44,11 @@ def _pair(p: Gaussian, q: Gaussian, rtol: float | None) -> tuple[Gaussian, Gauss
 
 
 @cache
-def _finder(rtol: float) -> Kernel:
+def _finder(search: Search, rtol: float) -> Kernel:
     @cache
     def with_axes(axes: int = 0) -> Kernel:
-        return batched_in_passes(partial(solver.shortest_geodesic, rtol, axes), PAIR)
+        light, full = (Bound(solver.shortest_geodesic, s, rtol, axes) for s in (single, search))
+        return batched_in_passes(full, PAIR, light)
 
     def run(p: Gaussian, q: Gaussian) -> solver.Found:
         pairs = math.prod(batch_shape(PAIR, (p, q)))
@@ -51,8 +57,32 @@ def _finder(rtol: float) -> Kernel:
     return batched_by_shape(run, PAIR)
 
 
-def _find(p: Gaussian, q: Gaussian, rtol: float) -> solver.Found:
-    return _finder(rtol)(p, q)
+def _find(p: Gaussian, q: Gaussian, rtol: float, search: Search = search) -> solver.Found:
+    return _finder(search, rtol)(p, q)
+
+
+def _solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile f(search, p, q, ...), whose `static` arguments are counted from `search`.
+
+    The host runs it as it is written on a batch, and for one pair tries `single` first.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jit(0, *static)(function)
+
+        def call(p: Gaussian, q: Gaussian, *rest: Any) -> Any:
+            if not host.suits(p, q, rest):
+                return compiled(search, p, q, *rest)
+            if host.has_batch(p, q) or any(np.ndim(x) for x in rest):
+                return function(search, p, q, *rest)
+            with jax.debug_nans(False):
+                found = compiled(single, p, q, *rest)
+            failed = np.isnan(np.asarray(jax.tree.leaves(found)[0])).any()
+            return compiled(search, p, q, *rest) if failed else found
+
+        return call
+
+    return decorate
 
 
 @partial(batched, ranks=_SOLVED)
@@ -81,18 +111,19 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _with_gradient(*primals), change
 
 
-def _squared_distance(p: Gaussian, q: Gaussian, rtol: float) -> Array:
+def _squared_distance(search: Search, p: Gaussian, q: Gaussian, rtol: float) -> Array:
     """Unless a derivative is asked for, the geodesic is neither polished nor kept."""
 
     def differentiable(p: Gaussian, q: Gaussian) -> Array:
         found = _find(p, q, rtol)
         return _with_gradient(found.value, found.geodesic, p, q)
 
-    return differentiated_as(differentiable, values.of_batches(rtol))(p, q)
+    return differentiated_as(differentiable, values.of_batches(search, rtol))(p, q)
 
 
-def _on_rows(p: Gaussian, q: Gaussian, rows: Array, count: Array, rtol: float | None) -> Array:
-    return values.of_rows(*_pair(p, q, rtol), rows, count)
+def _on_piece(piece: Piece, pairs: int, squared: bool = False, rtol: float | None = None) -> Any:
+    squares = values.of_piece(piece, pairs, check.tolerance(rtol, piece.pools[0].dtype))
+    return squares if squared else np.sqrt(np.maximum(squares, 0))
 
 
 @partial(batched, ranks=_SOLVED)
@@ -101,20 +132,39 @@ def _whitened_log(found: Geodesic, p: Gaussian, q: Gaussian) -> tuple[Array, Tan
     return whitened_inner(v, v), v
 
 
+@cache
+def _following(rtol: float) -> Kernel:
+    light, full = (Bound(following.follow, s, rtol) for s in (single, search))
+    return batched_in_passes(full, (*PAIR, 0, following.TRAIL), light)
+
+
+def _follower(q: Gaussian, rtol: float) -> Any:
+    """A small pair gains more than a warm start would."""
+    if plans.compiled_whole(q.dim, rtol, q.dtype).sizes:
+        return None
+    return _following(rtol), following.Trail.blank(q.chol)
+
+
 _GEOMETRY = Geometry(
-    log=lambda p, q, rtol: _whitened_log(_find(*_pair(p, q, rtol)).geodesic, p, q),
+    log=lambda p, q, rtol: _whitened_log(_find(p, q, rtol).geodesic, p, q),
     exp=batched(travel, (GAUSSIAN, TANGENT)),
     inner=lambda _, u, v: run_whole(whitened_inner, (TANGENT, TANGENT), u, v),
     euclidean_means=False,
+    follower=_follower,
 )
 
 
-@jit(2, 3)
-def _distance(p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
-    return root_unless(squared, _squared_distance(*_pair(p, q, rtol)))
+@_solving(3, 4)
+def _distance(search: Search, p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
+    p, q, rtol = _pair(p, q, rtol)
+    if not host.suits(p, q):
+        return root_unless(squared, _squared_distance(search, p, q, rtol))
+    job = Job(PAIR, (p, q), scalar=True)
+    on_piece = partial(_on_piece, pairs=math.prod(job.batch), squared=squared, rtol=rtol)
+    return host.beside((p, q), host.run(job, on_piece, slow=True))
 
 
-@declare(symmetric=True, lower_bounds=SEARCH_BOUNDS, geometry=_GEOMETRY, on_rows=_on_rows)
+@declare(symmetric=True, lower_bounds=SEARCH_BOUNDS, geometry=_GEOMETRY, on_piece=_on_piece)
 def fisher_rao(
     p: Gaussian, q: Gaussian, squared: bool = False, *, rtol: float | None = None
 ) -> Array:
@@ -137,11 +187,14 @@ def fisher_rao(
 _log = batched(lambda found, p, q: unwhiten_velocity(p, velocities(found, p, q)[0]), _SOLVED)
 
 
-@jit(2)
-def _solve(p: Gaussian, q: Gaussian, rtol: float | None) -> Solution:
+_root = itemwise(root, (0,))
+
+
+@_solving(3)
+def _solve(search: Search, p: Gaussian, q: Gaussian, rtol: float | None) -> Solution:
     p, q, rtol = _pair(p, q, rtol)
-    value, found, *account = _find(p, q, rtol)
-    return Solution(root(_with_gradient(value, found, p, q)), _log(found, p, q), *account)
+    value, found, *account = _find(p, q, rtol, search)
+    return Solution(_root(_with_gradient(value, found, p, q)), _log(found, p, q), *account)
 
 
 def solve(p: Gaussian, q: Gaussian, *, rtol: float | None = None) -> Solution:
@@ -167,11 +220,11 @@ def _along(t: Array, found: Geodesic, p: Gaussian, q: Gaussian) -> Gaussian:
     return travel(start, Tangent._unchecked(time[None] * v.mean, time[None, None] * v.cov))
 
 
-@jit(3)
-def _geodesic(p: Gaussian, q: Gaussian, t: Array, rtol: float | None) -> Gaussian:
+@_solving(4)
+def _geodesic(search: Search, p: Gaussian, q: Gaussian, t: Array, rtol: float | None) -> Gaussian:
     p, q, rtol = _pair(p, q, rtol)
     check.broadcast_batches(p=p.batch_shape, q=q.batch_shape, t=t.shape)
-    return _along(t.astype(p.dtype), _find(p, q, rtol).geodesic, p, q)
+    return _along(check.cast(t, p.dtype), _find(p, q, rtol, search).geodesic, p, q)
 
 
 def geodesic(p: Gaussian, q: Gaussian, t: ArrayLike, *, rtol: float | None = None) -> Gaussian:

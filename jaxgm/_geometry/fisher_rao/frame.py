@@ -67,11 +67,19 @@ def by_squaring(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array]
     return _from_variances(mean, variances, rtol)
 
 
-def with_axes(mean: Array, chol: Array, rtol: float) -> tuple[Diagonal, Array, Array]:
-    """With the u and v of L = u diag(b) vᵀ. LAPACK decomposes L Lᵀ in half the time of L."""
+def with_axes(
+    mean: Array, chol: Array, rtol: float, guess: Array | None = None
+) -> tuple[Diagonal, Array, Array]:
+    """With the u and v of L = u diag(b) vᵀ. LAPACK decomposes L Lᵀ in half the time of L.
+
+    A `guess` at u saves Jacobi's method some sweeps.
+    """
 
     def surely() -> tuple[Diagonal, Array, Array]:
-        u, _, v = factors = svd(chol)
+        if guess is None or len(mean) > UNROLLED:
+            u, _, v = factors = svd(chol)
+        else:
+            u, _, v = factors = svd(dense.matmul(dense.transpose(guess), chol), guess)
         return diagonal(chol, dense.matvec(dense.transpose(u), mean), factors), u, v
 
     if len(mean) <= UNROLLED or not allows_squaring(rtol, mean):

@@ -3,7 +3,9 @@
 docs/mathematics.md says what is proved about it and what is only tested.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +14,7 @@ from jaxgm._linalg import dense
 from jaxgm._runtime.chunks import HURRIED, THOROUGH
 from . import newton, starts
 from .frame import Pair
-from .newton import Descent
+from .newton import Descent, Tolerance
 
 # These two margins come from experiments/search_for_shorter.py.
 _RIVALS_DISTANCE = 10.0  # Pairs with several geodesics have been seen only well past this.
@@ -22,11 +24,38 @@ _START_MARGIN = 1.0
 _HURRIED_STEPS, _STRAGGLER_SHARE = 2, 1 / 8
 
 
-def _beats(new: Descent, old: Descent, tolerance: float) -> Array:
+def _beats(new: Descent, old: Descent, tolerance: Tolerance) -> Array:
     """Within rounding, a descent that finished beats one that did not, and a later one loses."""
     slack = old.best.noise + new.best.noise + tolerance**1.5 * old.best.value
     finishes = old.unfinished & ~new.unfinished
     return new.best.value < old.best.value + jnp.where(finishes, slack, -slack)
+
+
+def _goes_on(effort: Array, now: Descent) -> Array:
+    """Whether more than stragglers are active."""
+    gives_up = (effort == HURRIED) & (now.steps.max() >= _HURRIED_STEPS)
+    stragglers = jnp.where(gives_up, int(_STRAGGLER_SHARE * len(now.active)), 0)
+    return now.active.sum(dtype=jnp.int32) > stragglers
+
+
+class Outcome(NamedTuple):
+    winner: Descent
+    steps: Array  # Over all the descents.
+    deferred: Array  # The lanes that need more effort.
+
+
+# From a pair, a twist to start from, the lanes that may have rivals, the effort and a tolerance.
+# Guesses for `newton.begin` may follow.
+Search = Callable[..., Outcome]
+
+
+def single(
+    pair: Pair, twist: Array, rivals: Array, effort: Array, tolerance: Tolerance, bases: Any = None
+) -> Outcome:
+    """One descent, which compiles in half the time of `search`. `rivals` get an infinite value."""
+    start = newton.begin(pair.lift(twist), ~rivals, bases)
+    end = newton.descend(pair, tolerance, start, partial(_goes_on, effort))
+    return Outcome(end, end.steps, end.active)
 
 
 class _Search(NamedTuple):
@@ -38,9 +67,9 @@ class _Search(NamedTuple):
 
 
 def search(
-    pair: Pair, twist: Array, rivals: Array, effort: Array, tolerance: float
-) -> tuple[Descent, Array]:
-    """The descent that ends shortest, and the steps taken in all.
+    pair: Pair, twist: Array, rivals: Array, effort: Array, tolerance: Tolerance, _: Any = None
+) -> Outcome:
+    """The descent that ends shortest.
 
     An ordinary pair gets one descent, from `twist`, which a hurried pass may cut short.
     A pair that may have `rivals` takes tens of times as long, so it waits for the thorough pass.
@@ -60,10 +89,8 @@ def search(
         """Until only stragglers are active, or a lane wants its next guess."""
 
         def goes_on(now: Descent) -> Array:
-            gives_up = hurried & (now.steps.max() >= _HURRIED_STEPS)
-            stragglers = jnp.where(gives_up, int(_STRAGGLER_SHARE * len(rivals)), 0)
             wants_next = rivals & start.active & ~now.active
-            return (now.active.sum(dtype=jnp.int32) > stragglers) & ~wants_next.any()
+            return _goes_on(effort, now) & ~wants_next.any()
 
         return newton.descend(pair, tolerance, start, goes_on)
 
@@ -86,4 +113,7 @@ def search(
     none = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(rivals))
     start = _Search(none, none, none.steps, thorough | ~rivals, none.steps)
     end = lax.while_loop(lambda s: (s.launch | (~hurried & s.current.active)).any(), advance, start)
-    return end.winner, end.steps
+    return Outcome(end.winner, end.steps, end.winner.unfinished | rivals)
+
+
+IN_TURN = single, search  # The host compiles the second only for a pair that the first fails on.

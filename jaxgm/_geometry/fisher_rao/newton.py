@@ -27,6 +27,9 @@ _FORCING = 1e-3  # Conjugate gradients reduces its squared residual by at least 
 _WIDE_KAPPA = 2  # Where there may be rivals, the valleys narrow as the largest κ grows past this.
 
 
+Tolerance = Array | float  # See `step`. It may differ between lanes.
+
+
 class Point(NamedTuple):
     lifted: Array  # K.
     value: Array  # The squared length.
@@ -65,12 +68,16 @@ class Descent(NamedTuple):
         return self.active | (self.steps >= _MAX_STEPS)
 
 
-def begin(start: Array, active: Array) -> Descent:
-    """A descent from K = `start`. Its first step goes nowhere, and so evaluates that."""
+def begin(start: Array, active: Array, bases: tuple[Array, Array] | None = None) -> Descent:
+    """A descent from K = `start`. Its first step goes nowhere, and so evaluates that.
+
+    `bases` are guesses at its `basis` and `axes`.
+    """
     zero, none = jnp.zeros_like(start[0, 0]), jnp.zeros_like(active, jnp.int32)
-    best = Point(start, zero + jnp.inf, zero, jnp.broadcast_to(dense.identity(start), start.shape))
+    basis, axes = bases or (jnp.broadcast_to(dense.identity(start), start.shape),) * 2
+    best = Point(start, zero + jnp.inf, zero, basis)
     stay = Proposal(jnp.zeros_like(start), zero, zero, zero)
-    return Descent(best, stay, best.basis, zero, zero, none, none, active)
+    return Descent(best, stay, axes, zero, zero, none, none, active)
 
 
 def restarted(old: Descent, lanes: Array, start: Array) -> Descent:
@@ -86,14 +93,14 @@ def for_the_value(rtol: float) -> float:
 
 
 def descend(
-    pair: Pair, tolerance: float, start: Descent, goes_on: Callable[[Descent], Array]
+    pair: Pair, tolerance: Tolerance, start: Descent, goes_on: Callable[[Descent], Array]
 ) -> Descent:
     """The solver's main loop. It ends when no lane is active, if the caller `goes_on` so long."""
     body = partial(step, pair, tolerance)
     return lax.while_loop(lambda now: now.active.any() & goes_on(now), body, start)
 
 
-def step(pair: Pair, tolerance: float, old: Descent) -> Descent:
+def step(pair: Pair, tolerance: Tolerance, old: Descent) -> Descent:
     """One step in each active lane.
 
     A lane has converged when a whole Newton step would gain under `tolerance` times the value. It
@@ -115,7 +122,7 @@ def step(pair: Pair, tolerance: float, old: Descent) -> Descent:
     return Descent(best, proposal, model.axes, radius, residual, steps, idle, active)
 
 
-def _evaluate(pair: Pair, tolerance: float, old: Descent) -> tuple[Point, Model]:
+def _evaluate(pair: Pair, tolerance: Tolerance, old: Descent) -> tuple[Point, Model]:
     """The squared length where the proposal leads, and its gradient and Hessian there."""
     lifted = old.best.lifted + old.proposal.change
     # What the SVD leaves undone shows in the gradient, however close the pair is.
@@ -149,7 +156,7 @@ def _accept(old: Descent, trial: Point) -> tuple[Array, Array, Array]:
 
 
 def _propose(
-    pair: Pair, tolerance: float, at: Point, model: Model, radius: Array, wanted: Array
+    pair: Pair, tolerance: Tolerance, at: Point, model: Model, radius: Array, wanted: Array
 ) -> tuple[Proposal, Array, Array]:
     """The model's minimum within `radius`, the gradient's squared size, and whether to stop."""
     # In a narrow, curved valley a small Newton step can lie well short of the minimum.
@@ -159,7 +166,7 @@ def _propose(
 
     def target(size: Array) -> Array:
         """Solve more exactly as the gradient falls: to well under `negligible`, or to rounding."""
-        floor = negligible * max(tolerance, eps**0.5) + (4 * k * eps) ** 2
+        floor = negligible * jnp.maximum(tolerance, eps**0.5) + (4 * k * eps) ** 2
         forced = size * jnp.minimum(_FORCING, size / at.value)
         return jnp.where(wanted, jnp.maximum(forced, floor), jnp.inf)
 

@@ -14,6 +14,7 @@ _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
 # Under `jit`, every stage compiles a solver. A small pair repays that past this k, or for this many
 # pairs. The shortcut repays it within ten calls if the batch has this many entries.
 _LARGE, _MANY, _MANY_ENTRIES = 32, 256, 2**20
+_HOST_ENTRIES = 2**17  # A job with fewer takes under 0.1 s without any of them.
 
 
 class Plan(NamedTuple):
@@ -32,13 +33,19 @@ def _sizes(k: int, rtol: float, listed: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(axes for axes in scaled if axes < _WORTHWHILE * k))
 
 
-def on_the_host(k: int, rtol: float, dtype: Any) -> Plan:
-    """Where a stage is compiled only if some pair needs it."""
+def _in_full(k: int, rtol: float, dtype: Any) -> Plan:
     reached = [max(2, _scaled(axes, rtol)) for least, axes in _SHORTCUT.items() if k >= least]
     sizes = _sizes(k, rtol, _WITH_THE_SHORTCUT)
     if reached and dtype == np.float64 and rtol >= _SHORTCUT_RTOL and reached[-1] < (*sizes, k)[0]:
         return Plan(sizes, reached[-1])
     return Plan(_sizes(k, rtol, _SIZES))
+
+
+def on_the_host(k: int, rtol: float, dtype: Any, pairs: int) -> Plan:
+    """Where a stage is compiled only if some pair needs it. A small job gets few stages."""
+    if pairs >= _MANY and pairs * k * k >= _HOST_ENTRIES:
+        return _in_full(k, rtol, dtype)
+    return Plan(_sizes(k, rtol, _WITH_THE_SHORTCUT)) if k > _LARGE else Plan()
 
 
 def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
@@ -47,4 +54,4 @@ def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
         return Plan()
     sizes = _sizes(k, rtol, (32 if 4 * _scaled(32, rtol) <= k else 16,))
     repaid = pairs >= _MANY and pairs * k * k >= _MANY_ENTRIES
-    return Plan(sizes, on_the_host(k, rtol, dtype).shortcut if repaid else 0)
+    return Plan(sizes, _in_full(k, rtol, dtype).shortcut if repaid else 0)

@@ -17,15 +17,15 @@ from jaxgm._runtime.chunks import THOROUGH
 from jaxgm._types import Gaussian, Tangent
 from . import few_axes, frame, newton, starts
 from .frame import Pair
-from .multistart import search
-from .newton import Descent, Point
+from .multistart import Outcome, Search, single
+from .newton import Descent, Tolerance
 from .passengers import Ride
 from .velocities import Geodesic, at_ends
 
 _EXCESS_OVER_MISS = 100  # About how far a `Ride`'s excess passes its velocities' squared error.
 
 
-def _status(end: Descent, tolerance: float, noise: Array) -> Array:
+def _status(end: Descent, tolerance: Tolerance, noise: Array) -> Array:
     value = end.best.value
     accurate = jnp.isfinite(value) & is_accurate(value, end.best.noise + noise)
     accurate &= end.unfinished | is_accurate(value, end.residual - 100 * tolerance * value)
@@ -34,13 +34,13 @@ def _status(end: Descent, tolerance: float, noise: Array) -> Array:
 
 
 def squared_distance(
-    rtol: float, effort: Array, mean: Array, scales: Array, noise: Array
+    search: Search, rtol: float, effort: Array, mean: Array, scales: Array, noise: Array
 ) -> tuple[Array, Array]:
     """d² or NaN for a `frame.Diagonal`, and the lanes that need more `effort` to be sure of it."""
     pair, tolerance = Pair.of(mean, scales), newton.for_the_value(rtol)
-    end, _ = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
+    end, _, deferred = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
     value = jnp.where(_status(end, tolerance, noise) == 0, end.best.value, jnp.nan)
-    return value, end.unfinished | pair.rivals
+    return value, deferred
 
 
 class Found(NamedTuple):
@@ -53,37 +53,46 @@ class Found(NamedTuple):
     residual: Array
 
 
-def _searched(
-    rtol: float, effort: Array, pair: Pair, twist: Array, rivals: Array, noise: Array
-) -> tuple[Found, Point, Array]:
-    """With the best point, and the lanes to defer. Velocities need a better minimiser than d."""
-    tolerance = max(rtol / 1e4, epsilon(noise) ** 0.9)
-    end, steps = search(pair, twist, rivals, effort, tolerance)
-    account = _status(end, tolerance, noise), steps, jnp.sqrt(end.residual)
-    found = Found(end.best.value, at_ends(pair, end.best), *account)
-    return found, end.best, end.unfinished | rivals
+def _for_velocities(rtol: float, like: Array) -> float:
+    """The descent's tolerance. Velocities need a better minimiser than d."""
+    return max(rtol / 1e4, epsilon(like) ** 0.9)
+
+
+def account(pair: Pair, outcome: Outcome, tolerance: Tolerance, noise: Array) -> Found:
+    end, status = outcome.winner, _status(outcome.winner, tolerance, noise)
+    return Found(
+        end.best.value, at_ends(pair, end.best), status, outcome.steps, jnp.sqrt(end.residual)
+    )
+
+
+def turned(by: Array, velocity: Tangent) -> Tangent:
+    cov = dense.symmetric_part(dense.congruence(by, velocity.cov))
+    return Tangent._unchecked(dense.matvec(by, velocity.mean), cov)
 
 
 def _from_few_axes(
-    rtol: float, axes: int, effort: Array, pair: Pair, noise: Array
+    search: Search, rtol: float, axes: int, effort: Array, pair: Pair, noise: Array
 ) -> tuple[Found, Array]:
     """The small pair's geodesic gives the whole one's, or else a twist to start from."""
     mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
-    small = Pair.of(mean, scales)
-    start = starts.usual_twist(small)
-    found, best, deferred = _searched(rtol, effort, small, start, small.rivals, noise)
-    ride, value = Ride.of(pair.mean, pair.scales, small, best), found.value + rest
-    fits, twist = (found.status == 0) & (error <= rtol), ride.twist()
-    geodesic = Geodesic(lift(pair.mean, pair.scales, twist), *ride.velocities())
-    ridden = found._replace(value=value, geodesic=geodesic), deferred
+    small, tolerance = Pair.of(mean, scales), _for_velocities(rtol, noise)
+    end, steps, deferred = search(small, starts.usual_twist(small), small.rivals, effort, tolerance)
+    ride, value = Ride.of(pair.mean, pair.scales, small, end.best), end.best.value + rest
+    fits, twist = (_status(end, tolerance, noise) == 0) & (error <= rtol), ride.twist()
     done = fits & (ride.excess <= _EXCESS_OVER_MISS * rtol**2 * value)
+    geodesic = Geodesic(lift(pair.mean, pair.scales, twist), *ride.velocities())
+    status = jnp.where(done, 0, jnp.int32(Status.MAX_STEPS))
+    ridden = Found(value, geodesic, status, steps, jnp.sqrt(end.residual)), deferred
+    if search is single:  # That is chosen to compile soon, so the rest is left undone.
+        return ridden
 
     def at_full_size() -> tuple[Found, Array]:
         # Rounding can spoil a far pair's twist. Then its curve is longer than the small pair says.
         good = starts.length_of(pair.lift(twist)) <= jnp.sqrt(value) * (1 + math.sqrt(rtol) / 10)
         start = dense.select(good, twist, starts.usual_twist(pair))
-        whole, _, again = _searched(rtol, effort, pair, start, pair.rivals & ~(good & fits), noise)
-        return dense.select(done, ridden, (whole, deferred | again))
+        whole = search(pair, start, pair.rivals & ~(good & fits), effort, tolerance)
+        found = account(pair, whole, tolerance, noise)
+        return dense.select(done, ridden, (found, deferred | whole.deferred))
 
     # A small pair that was cut short waits for the next pass.
     waits = deferred & (effort < THOROUGH)
@@ -91,23 +100,20 @@ def _from_few_axes(
 
 
 def shortest_geodesic(
-    rtol: float, axes: int, effort: Array, p: Gaussian, q: Gaussian
+    search: Search, rtol: float, axes: int, effort: Array, p: Gaussian, q: Gaussian
 ) -> tuple[Found, Array]:
     """With the lanes that need more `effort`. A small pair of so many `axes` helps, unless 0."""
     (mean, scales, noise), u, v = frame.with_axes(*whiten(p, q), rtol)
     pair = Pair.of(mean, scales)
     if axes:
-        found, deferred = _from_few_axes(rtol, axes, effort, pair, noise)
+        found, deferred = _from_few_axes(search, rtol, axes, effort, pair, noise)
     else:
-        start = starts.usual_twist(pair)
-        found, _, deferred = _searched(rtol, effort, pair, start, pair.rivals, noise)
+        tolerance = _for_velocities(rtol, noise)
+        outcome = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
+        found, deferred = account(pair, outcome, tolerance, noise), outcome.deferred
 
     valid = dense.every(jnp.isfinite(p.mean + q.mean)) & dense.every(jnp.isfinite(p.chol + q.chol))
     status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))
-
-    def turned(by: Array, velocity: Tangent) -> Tangent:
-        cov = dense.symmetric_part(dense.congruence(by, velocity.cov))
-        return Tangent._unchecked(dense.matvec(by, velocity.mean), cov)
 
     lifted, at_p, at_q = found.geodesic
     lifted = dense.matmul(dense.matmul(u, lifted), dense.transpose(v))

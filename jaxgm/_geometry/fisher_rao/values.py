@@ -18,14 +18,15 @@ from jaxgm._runtime.chunks import (
     Kernel,
     batch_shape,
     run_in_chunks,
-    run_on_rows,
     run_where,
 )
-from jaxgm._runtime.compiling import jit
+from jaxgm._runtime.compiling import Bound, jit
+from jaxgm._runtime.pieces import Piece
 from jaxgm._runtime.sizes import lane_count, leftover_lanes, wide_lanes
 from jaxgm._types import Gaussian
-from . import few_axes, frame, plans, shortcuts, solver
+from . import few_axes, frame, multistart, plans, shortcuts, solver
 from .frame import Diagonal
+from .multistart import Search
 from .plans import Plan
 
 
@@ -42,13 +43,15 @@ def _diagonal(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Dia
     return lax.cond(hurried | enough.all(), lambda: quick, mended), hurried & ~enough
 
 
-def _whole(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Array, Array]:
-    return solver.squared_distance(rtol, effort, *frame.by_svd(*whiten(p, q)))
+def _whole(search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> Any:
+    return solver.squared_distance(search, rtol, effort, *frame.by_svd(*whiten(p, q)))
 
 
 @jit(0, 1)
 def _solved(rtol: float, lanes: int, wanted: Array, *pairs: Array) -> Array:
-    return run_where(partial(solver.squared_distance, rtol), lanes, wanted, *pairs)
+    return run_where(
+        partial(solver.squared_distance, multistart.search, rtol), lanes, wanted, *pairs
+    )
 
 
 @jit(0, 1)
@@ -103,9 +106,9 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
 
 
 @cache
-def of_batches(rtol: float) -> Kernel:
+def of_batches(search: Search, rtol: float) -> Kernel:
     """A function of two batches, which is compiled whole."""
-    whole = batched_in_passes(partial(_whole, rtol), PAIR)
+    whole = batched_in_passes(partial(_whole, search, rtol), PAIR)
 
     def run(p: Gaussian, q: Gaussian) -> Array:
         batch = batch_shape(PAIR, (p, q))
@@ -119,14 +122,11 @@ def of_batches(rtol: float) -> Kernel:
     return batched_by_shape(run, PAIR)
 
 
-@jit(0, 1, 2)
-def _on_rows(kernel: Kernel, rtol: float, lanes: int, p: Gaussian, q: Gaussian, *rows: Any) -> Any:
-    return run_on_rows(partial(kernel, rtol), lanes, (p, q), *rows)
-
-
-def of_rows(p: Gaussian, q: Gaussian, rtol: float, rows: Array, count: Array) -> Any:
-    """For listed pairs, as `run_on_rows` takes them. This is called from the host."""
-    if not any(plan := plans.on_the_host(p.dim, rtol, p.dtype)):
-        return _on_rows(_whole, rtol, lane_count(p.dim**2), p, q, rows, count)
-    pairs = _on_rows(_diagonal, rtol, wide_lanes(p.dim), p, q, rows, count)
-    return in_stages(rtol, plan, np.arange(rows.shape[1]) < count, pairs)
+def of_piece(piece: Piece, pairs: int, rtol: float) -> np.ndarray:
+    """For a piece of a job with so many `pairs`, from the host."""
+    p, _ = piece.pools
+    if not any(plan := plans.on_the_host(p.dim, rtol, p.dtype, pairs)):
+        return piece.in_turn(*(Bound(_whole, search, rtol) for search in multistart.IN_TURN))
+    diagonals = piece.run(Bound(_diagonal, rtol), wide_lanes(p.dim))
+    wanted = np.arange(len(diagonals.noise)) < piece.size
+    return in_stages(rtol, plan, wanted, diagonals)[: piece.size]

@@ -1,0 +1,118 @@
+"""Batches that are run from the host, a piece at a time.
+
+That way compiled code does not depend on their sizes, every core is used, and Ctrl-C is answered.
+"""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._linalg.methods import on_cpu
+from .compiling import is_eager
+from .pieces import Box, Job, Piece, aligned, boxes, shape_of
+from .progress import progress_bar
+from .threads import on_cores
+
+
+def _in_reach(leaf: Any) -> bool:
+    if isinstance(leaf, jax.core.Tracer):
+        return False
+    return not isinstance(leaf, Array) or leaf.sharding.num_devices == 1
+
+
+def suits(*values: Any) -> bool:
+    """Whether these are concrete, not empty and in the host's memory, under no transformation."""
+    leaves = jax.tree.leaves(values)
+    filled = all(getattr(leaf, "size", 1) for leaf in leaves)
+    return is_eager() and on_cpu() and filled and all(map(_in_reach, leaves))
+
+
+def beside(given: Any, results: Any) -> Any:
+    """As JAX arrays, on the device that an array among the `given` is committed to, if any."""
+    arrays = (x for x in jax.tree.leaves(given) if isinstance(x, Array) and _in_reach(x))
+    devices = (device for x in arrays if x.committed for device in x.devices())
+    return jax.device_put(results, next(devices, None), may_alias=True)
+
+
+def in_numpy(function: Callable[..., Any], *args: Any) -> Any:
+    """For a function that takes NumPy's arrays or JAX's. JAX would compile it for each size."""
+    if not suits(args):
+        return function(*args)
+    with np.errstate(all="ignore"):
+        results = function(*jax.tree.map(np.asarray, args))
+    return beside(args, copied(results))
+
+
+def while_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+    """`lax.while_loop`, or Python's own where the host `suits`."""
+    if not suits(state):
+        return lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
+
+
+def copied(arrays: Any, dtype: Any = None) -> Any:
+    """For XLA to take over. A view would hold on to all of its base, and change with it."""
+
+    def copy(array: Any) -> np.ndarray:
+        new = aligned(array.shape, jax.dtypes.canonicalize_dtype(dtype or array.dtype))
+        with np.errstate(over="ignore"):
+            new[...] = array
+        return new
+
+    return jax.tree.map(copy, arrays)
+
+
+def run(
+    job: Job, function: Callable[[Piece], Any], *, slow: bool = False, threads: bool = True
+) -> Any:
+    """The results of `function` for every item of the job, in NumPy arrays."""
+
+    def compute(box: Box) -> tuple[Box, Any]:
+        return box, function(job.piece(box))
+
+    parts, out = list(boxes(job.batch, job.box_shape(slow=slow))), None
+    with (
+        progress_bar(len(parts) > 2, math.prod(job.batch), "items") as count,
+        on_cores(job.entries, len(parts), slow=slow) as each,
+    ):
+        for box, results in (each if threads else map)(compute, parts):
+            if out is None:
+                out = jax.tree.map(lambda x: aligned(job.batch + x.shape[1:], x.dtype), results)
+            for whole, part in zip(jax.tree.leaves(out), jax.tree.leaves(results), strict=True):
+                whole[box] = part.reshape(shape_of(box) + part.shape[1:])
+            count(math.prod(shape_of(box)))
+    return out
+
+
+def has_batch(*values: Any) -> bool:
+    return any(getattr(x, "batch_shape", None) for x in values)
+
+
+def takes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call is on a batch of Gaussians or the like, which the host `suits`."""
+    return has_batch(*args, *kwargs.values()) and suits(args, kwargs)
+
+
+def direct(*static: str) -> Callable[[Callable[..., Any]], Any]:
+    """`jax.jit`, except for a call that the host `takes`. Then the function runs as it is written.
+
+    So all its work on arrays must be done by the functions of `batching`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(function, static_argnames=static)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return (function if takes(args, kwargs) else compiled)(*args, **kwargs)
+
+        return call
+
+    return decorate
