@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxgm as gm
 from experiments import families, reference
-from jaxgm._geometry.fisher_rao.distance import _find
+from jaxgm._geometry.fisher_rao.geodesics import find
 
 K = 3
 DISTANCES = {
@@ -50,7 +50,7 @@ def draw(rng, n, distance, condition, dtype):
 def twists(pair):
     """Of the float64 solutions, for mpmath to start from. Zero where rounding has lost them."""
     p, q = build(*pair)
-    lifted = np.asarray(jax.jit(_find, static_argnums=2)(p, q, 1e-10).geodesic.lifted)
+    lifted = np.asarray(jax.jit(find, static_argnums=2)(p, q, 1e-10).geodesic.lifted)
     product = np.linalg.solve(p.chol, q.chol) @ lifted.mT
     return np.where(abs(product).max((1, 2), keepdims=True) < 1e16, product - product.mT, 0)
 

@@ -67,6 +67,39 @@ def check(mesh, metric):
     close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
 
 
+def check_the_users_own_sharding(mesh):
+    """Inside `shard_map`, and on explicitly sharded arrays, against the host's pieces."""
+    key, rows = jax.random.key(0), PartitionSpec("x")
+    args = wishart(0, 1200, 2), wishart(1, 1200, 2), mixtures(0, 4, 3, 2), mixtures(1, 4, 3, 2)
+
+    def in_both(p, q, a, b):
+        slope = jax.grad(lambda p: gm.kl(p, q).sum())(p)
+        plan, merged = gm.mixtures.transport_plan(a, b), gm.mixtures.reduce(a, 2)
+        return slope, plan, merged, gm.barycenter(a.components, metric=gm.kl)
+
+    def in_a_map(p, q, a, b):
+        return gm.fisher_rao(p, q), gm.wasserstein(p, q), gm.pairwise(gm.kl, p, args[1][:2])
+
+    def explicitly(p, q, a, b):
+        return gm.Gaussian.from_samples(p.mean), p.sample(key, 2), a.sample(key)
+
+    both, *expected = (f(*args) for f in (in_both, in_a_map, explicitly))
+    sharded = jax.device_put(args, NamedSharding(mesh, rows))
+    with jax.set_mesh(mesh):
+        mapped = jax.shard_map(lambda *x: (in_both(*x), in_a_map(*x)), out_specs=rows)
+        found = *jax.jit(mapped)(*sharded), in_both(*sharded), explicitly(*sharded)
+        shots = jax.eval_shape(gm.shoot, *sharded[:2]).distance
+    close(found, (both, expected[0], both, expected[1]), 1e-10, 1e-13)
+    assert shots.sharding.spec == rows
+
+
+def check_placement(device):
+    p = jax.device_put(wishart(0, 9, 2), device)
+    centre = gm.barycenter(p, metric=gm.kl)
+    results = gm.pairwise(gm.kl, p), gm.kl(p, p[0]), gm.nearest(gm.kl, p, p, 2), p[1:], centre
+    assert all(leaf.devices() == {device} for leaf in jax.tree.leaves(results))
+
+
 def main(port=None, process=None):
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
@@ -82,6 +115,8 @@ def main(port=None, process=None):
     check(jax.make_mesh((4,), ("devices",), (AxisType.Auto,)), gm.kl if port else gm.fisher_rao)
     if not port:
         check(jax.make_mesh((2, 2), ("x", "y"), (AxisType.Explicit,) * 2), gm.kl)
+        check_the_users_own_sharding(jax.make_mesh((2, 2), ("x", "y"), (AxisType.Explicit,) * 2))
+        check_placement(jax.devices()[1])
     print("The results agree.")
 
 

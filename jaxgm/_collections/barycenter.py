@@ -15,8 +15,10 @@ from jaxgm._geometry.fisher_rao.distance import fisher_rao
 from jaxgm._linalg.derivatives import differentiated_as, implicit, solve_densely
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._runtime import host
+from jaxgm._runtime.batching import per_device
 from jaxgm._runtime.chunks import rows_of, select_rows
 from jaxgm._runtime.compiling import jit
+from jaxgm._runtime.devices import whole
 from jaxgm._types import GAUSSIAN, Gaussian, check
 from jaxgm._types.mixture import shares
 from .descent import MAX_STEPS, descend, mean_of
@@ -68,10 +70,14 @@ def _traced(traits: Traits, items: Gaussian, weights: Array) -> Gaussian:
         full, quick = (partial(f, *settings) for f in (_with_derivatives, _by_descent))
         return rows_of(differentiated_as(full, quick)(*row), 0)
 
-    shape = jnp.broadcast_shapes(items.batch_shape, weights.shape)
-    for _ in shape[:-1]:
-        run = jax.vmap(run)
-    return run(items._broadcast_to(shape), jnp.broadcast_to(weights, shape))
+    def on_sets(items: Gaussian, weights: Array) -> Gaussian:
+        shape, each = jnp.broadcast_shapes(items.batch_shape, weights.shape), run
+        for _ in shape[:-1]:
+            each = jax.vmap(each)
+        return each(items._broadcast_to(shape), jnp.broadcast_to(weights, shape))
+
+    ranks = Gaussian._unchecked(2, 3), 1
+    return per_device(on_sets, ranks)(*jax.tree.map(whole, (items, weights), ranks))
 
 
 def _from_the_host(traits: Traits, items: Gaussian, weights: np.ndarray) -> Gaussian:

@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 from jaxgm._distances.merging import Groups
 from jaxgm._distances.traits import Metric, Traits, traits_of
 from jaxgm._geometry.fisher_rao.distance import fisher_rao
+from jaxgm._runtime import host
 from jaxgm._runtime.chunks import rows_of, select_rows
+from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.devices import to_host
 from jaxgm._types import Gaussian, check
 from . import arguments
@@ -42,18 +44,30 @@ class Clustering(NamedTuple):
     steps: int
 
 
+def _centres(
+    traits: Traits, items: Gaussian, shares: Any, labels: Any, centres: Gaussian, steps: int
+) -> tuple[Gaussian, Any]:
+    """With whether each is reached."""
+    groups = Groups(items, shares, labels, len(centres))
+    if traits.centre:
+        centres = traits.centre(groups)
+        return centres, abs(centres.chol) < np.inf
+    assert traits.geometry
+    return descend(
+        traits.geometry, check.tolerance(traits.rtol, items.dtype), groups, centres, steps
+    )
+
+
+_compiled_centres = jit(0)(_centres)
+
+
 def _recentred(
     traits: Traits, items: Gaussian, weights: Any, labels: np.ndarray, centres: Gaussian, steps: int
 ) -> tuple[Gaussian, bool]:
+    move = _centres if host.suits(items) else _compiled_centres
     with np.errstate(all="ignore"):
-        shares = weights / np.bincount(labels, weights, len(centres))[labels]
-        groups = Groups(items, shares.astype(items.dtype), labels, len(centres))
-        if traits.centre:
-            centres = traits.centre(groups)
-            return centres, bool(np.isfinite(np.asarray(centres.chol)).all())
-        assert traits.geometry
-        rtol = check.tolerance(traits.rtol, items.dtype)
-        centres, reached = descend(traits.geometry, rtol, groups, centres, steps)
+        shares = (weights / np.bincount(labels, weights, len(centres))[labels]).astype(items.dtype)
+        centres, reached = to_host(move(traits, items, shares, labels, centres, steps))
     return centres, bool(reached.all())
 
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxgm._distances.traits import Metric, traits_of
+from jaxgm._linalg import loops
 from jaxgm._linalg.derivatives import with_derivative_of
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.compiling import is_staging, is_traced
@@ -47,7 +48,9 @@ def _every_pair(metric: Metric, k: int, queries: Any, database: Any) -> tuple[Ar
             return best.offered(distances, jnp.where(new, index, NONE)), None
 
         empty = Shortlist.empty((k,), jax.eval_shape(table, jnp.int32(0)).dtype)
-        return lax.scan(step, empty, jnp.arange(blocks, dtype=jnp.int32))[0]
+        return loops.scan(
+            step, loops.varying(empty, query, database), jnp.arange(blocks, dtype=jnp.int32)
+        )[0]
 
     return lax.map(one, queries, batch_size=max(1, pairs // width)).result()
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxgm._distances.traits import Metric, traits_of
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import on_cpu
 from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
@@ -63,7 +64,10 @@ def _in_a_loop(metric: Metric, upper: bool, xs: Any, ys: Any) -> Array:
     if len(corners) > 1:  # A gradient computes each tile again, and keeps no intermediates.
         tile = jax.checkpoint(tile, prevent_cse=False)
     table = jnp.zeros((len(xs), len(ys)), jax.eval_shape(tile, corners[0]).dtype)
-    return lax.scan(lambda table, at: (_place(table, tile(at), at, upper), None), table, corners)[0]
+    table = loops.varying(table, xs, ys)
+    return loops.scan(lambda table, at: (_place(table, tile(at), at, upper), None), table, corners)[
+        0
+    ]
 
 
 @jax.jit(static_argnums=(0, 1, 2))

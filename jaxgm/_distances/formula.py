@@ -71,16 +71,15 @@ def each_item[F: Kernel](*static: str) -> Callable[[F], F]:
     """
 
     def decorate(function: F) -> F:
-        signature, compiled = inspect.signature(function), jax.jit(function, static_argnames=static)
+        signature, whole = inspect.signature(function), jax.jit(function, static_argnames=static)
 
+        @host.direct(*static)
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not host.takes(args, kwargs):
-                return compiled(*args, **kwargs)
             given = signature.bind(*args, **kwargs).arguments
             options = {name: given.pop(name) for name in static if name in given}
             if not all(isinstance(x, Batch) for x in given.values()):
-                return compiled(*args, **kwargs)
+                return whole(*args, **kwargs)
             check.broadcast_batches(**{name: x.batch_shape for name, x in given.items()})
             items = check.in_one_dtype(tuple(given.values()))
             positional = Bound(_by_name, Bound(function, **options), tuple(given))

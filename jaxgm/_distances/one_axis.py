@@ -7,9 +7,9 @@ in μᵢ, and the twist between two passengers is of second. docs/mathematics.md
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.derivatives import corrected, differentiated_as
 from jaxgm._linalg.scalars import epsilon, log, phi_functions
@@ -44,7 +44,7 @@ def between(scales: Array, growths: Array, ahead: Array, behind: Array, radius: 
 
     apart = paired(power, behind * rising[:, ::-1]) - paired(rising, behind)
     apart /= jnp.where(near, 1, total)
-    return dense.skew_part(lax.cond(near.any(), with_series, lambda same: same, apart))
+    return dense.skew_part(loops.cond(near.any(), with_series, lambda same: same, apart))
 
 
 def diagonal_twist(mean: Array, scales: Array) -> Array:

@@ -9,8 +9,10 @@ import optax
 from jax import Array, lax
 
 from jaxgm._distances.pair import PAIR, whiten
+from jaxgm._linalg import loops
 from jaxgm._linalg.derivatives import differentiated_as, implicit, solve_densely
 from jaxgm._linalg.scalars import epsilon, nan_unless, root
+from jaxgm._runtime.batching import per_device
 from jaxgm._runtime.chunks import vmap_in_chunks
 from jaxgm._types import TANGENT, Gaussian, Tangent, check
 from .chart import Chart, aim, landing, pack, unpack
@@ -79,7 +81,7 @@ def _optimise(
     unknown = jnp.full_like(length, jnp.inf)
     # The first pass through the loop measures the start, so it is not counted as a step.
     run = _Run(x, optimizer.init(x), x, unknown, unknown, jnp.int32(0), jnp.int32(-1))
-    run = lax.while_loop(lambda run: hopeful(run) & (run.steps < max_steps), step, run)
+    run = loops.while_loop(lambda run: hopeful(run) & (run.steps < max_steps), step, run)
     status = jnp.select(
         [run.miss <= enough, ~jnp.isfinite(run.miss), hopeful(run)],
         [jnp.int32(s) for s in (Status.CONVERGED, Status.OUT_OF_RANGE, Status.MAX_STEPS)],
@@ -114,7 +116,7 @@ def _search(optimizer: Any, max_steps: int, *given: Any) -> tuple:
         return (status == int(Status.STALLED)) & (tried < len(charts.cut))
 
     state = jnp.int32(Status.STALLED), jnp.int32(0), first, jnp.zeros_like(first[0]), jnp.int32(0)
-    status, tried, x, miss, steps = lax.while_loop(stalled, attempt, state)
+    status, tried, x, miss, steps = loops.while_loop(stalled, attempt, state)
     valid = jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(given)]).all()
     return x, chart_at(tried - 1), jnp.where(valid, status, int(Status.INVALID_INPUT)), steps, miss
 
@@ -166,9 +168,13 @@ def shoot(
     named = {"p": p, "q": q} | ({} if init is None else {"init": init})
     given = check.together((Gaussian, Gaussian, Tangent)[: len(named)], **named)
     search = partial(_search, optax.with_extra_args_support(optimizer or _LBFGS), max_steps)
-    with jax.default_matmul_precision("highest"):
-        ranks = (*PAIR, TANGENT)[: len(given)]
+    ranks = (*PAIR, TANGENT)[: len(given)]
+
+    def run(*given: Any) -> Solution:
         x, chart, status, steps, miss = vmap_in_chunks(search, ranks, *lax.stop_gradient(given))
         with jax.numpy_rank_promotion("allow"):
             distance, *tangent = _hit(x, *chart, status, *jax.tree.leaves(given[:2]))
-    return Solution(distance, Tangent._unchecked(*tangent), status, steps, miss)
+        return Solution(distance, Tangent._unchecked(*tangent), status, steps, miss)
+
+    with jax.default_matmul_precision("highest"):
+        return per_device(run, ranks)(*given)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from . import loops
 from .dense import dot
 from .derivatives import Operator
 from .fusion import stored
@@ -71,4 +72,4 @@ def conjugate_gradient(
         )
 
     start = Iterate(x, rhs, direction, size, size, zero, zero, size, size > goal, zero > 0, 0)
-    return lax.while_loop(lambda s: s.active.any() & (s.iteration < max_steps), step, start)
+    return loops.while_loop(lambda s: s.active.any() & (s.iteration < max_steps), step, start)

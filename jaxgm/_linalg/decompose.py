@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import dense
+from . import dense, loops
 from .dense import add_up, every, identity, matmul, squared_norm, transpose
 from .methods import JACOBI_EIGH, UNROLLED, on_cpu
 from .scalars import epsilon, nan_unless
@@ -77,11 +77,11 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
             columns = jnp.concatenate([*rotated, columns[:, 2 * half :]], axis=1)
             return columns if order == 2 else columns[:, reordering]
 
-        columns = lax.fori_loop(0, order - 1 + order % 2, rotate, columns)
+        columns = loops.fori_loop(0, order - 1 + order % 2, rotate, columns)
         return columns, active & _oblique(columns[:order], tolerance), count + 1
 
     start = columns, active, 0
-    return lax.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
+    return loops.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
 
 
 def _column_lengths(columns: Array, failed: Array) -> Array:
@@ -150,7 +150,7 @@ def rough_left_vectors(a: Array, guess: Array, active: Array) -> Array:
         u = eigh(matmul(a, transpose(a)))[1] if a.dtype == jnp.float64 else svd(a).u
         return dense.select(stale, u, guess)
 
-    return lax.cond(stale.any(), afresh, lambda: guess)
+    return loops.cond(stale.any(), afresh, lambda: guess)
 
 
 def singular_values(a: Array) -> Array:

@@ -5,9 +5,9 @@ least 1, as those of a lift's K are.
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from . import decompose, dense
+from . import decompose, dense, loops
 from .decompose import SVD
 from .dense import matmul, squared_norm, transpose
 from .methods import UNROLLED
@@ -35,7 +35,7 @@ def _deflated(a: Array) -> SVD:
         return u / jnp.sqrt(squared_norm(u))[None]
 
     steps = jnp.where(dominant.any(), _POWER_STEPS, 0)
-    left = lax.fori_loop(0, steps, power_step, jnp.broadcast_to(first, a.shape[1:]))
+    left = loops.fori_loop(0, steps, power_step, jnp.broadcast_to(first, a.shape[1:]))
     mirror = dense.select(dominant, dense.reflection(left), dense.identity(a))
     shrink = jnp.where(first > 0, jnp.minimum(2 * share, 1)[None], 1)  # It is still the largest.
     u, s, v = decompose.svd(shrink[:, None] * matmul(mirror, a))
@@ -66,7 +66,7 @@ def svd(
         return rotated(guess, active)
     found = _deflated(a)
     rough = _lapack_error(a, found.s)[1] & (True if active is None else active)
-    return lax.cond(
+    return loops.cond(
         rough.any(), lambda: dense.select(rough, rotated(found.u, rough), found), lambda: found
     )
 

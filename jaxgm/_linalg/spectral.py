@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import dense
+from . import dense, loops
 from .decompose import SVD, eigh, singular_value_error, svd
 from .dense import congruence, library_matmul, matmul, transpose
 from .derivatives import differentiated_as
@@ -148,12 +148,12 @@ def _by_squaring(a: Array) -> Array:
         return dense.select(i < count, matmul(x, x), x)
 
     terms = np.array([1 / math.factorial(n) for n in range(17)], a.dtype)
-    series, _ = lax.scan(
+    series, _ = loops.scan(
         lambda rest, c: (four_terms(c) + matmul(rest, fourth), None),
         four_terms(terms[12:]) + terms[16] * fourth,
         terms[:12].reshape(3, 4)[::-1],
     )
-    return lax.fori_loop(0, count.max(), squared, series)
+    return loops.fori_loop(0, count.max(), squared, series)
 
 
 # The exponential of a symmetric matrix.

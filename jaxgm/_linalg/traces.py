@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from . import dense, tridiagonal
+from . import dense, loops, tridiagonal
 from .decompose import singular_values
 from .fusion import stored
 from .methods import JACOBI_SUMS, POLYNOMIAL, on_cpu, precise_matmul
@@ -53,7 +53,7 @@ def _coefficients(diagonal: Array, off: Array) -> Array:
         return (p, last[0]), None
 
     one = jnp.zeros((len(diagonal) + 1, diagonal.shape[1]), diagonal.dtype).at[0].set(1)
-    return lax.scan(step, (one, one), (diagonal, jnp.pad(off, ((1, 0), (0, 0)))))[0][0]
+    return loops.scan(step, (one, one), (diagonal, jnp.pad(off, ((1, 0), (0, 0)))))[0][0]
 
 
 def _by_polynomial(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import dense
+from . import dense, loops
 from .decompose import eigh
 from .fusion import stored
 from .methods import REFLECTIONS, UNROLLED, on_cpu
@@ -46,7 +46,7 @@ def reduce(a: Array) -> tuple[Array, Array]:
         """Row and column i, past the entry beside the diagonal."""
         return _reflected(a, stored(jnp.where(places > i, a[i], 0)), places == i + 1, a[i, i + 1])
 
-    a, off = lax.scan(clear, a, places[:-2, 0])
+    a, off = loops.scan(clear, a, places[:-2, 0])
     return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
 
 
@@ -80,7 +80,7 @@ def _sweep(rows: _Rows, last: Array) -> _Rows:
         return done, next_pivot, cosine, sine, cosine * next_first - sine * first
 
     start = rows, rows.diagonal[0] - shift, jnp.ones_like(gap), jnp.zeros_like(gap), rows.first[0]
-    return lax.fori_loop(0, last + 1, rotate, start)[0]
+    return loops.fori_loop(0, last + 1, rotate, start)[0]
 
 
 def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
@@ -105,7 +105,7 @@ def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
         return rows, jnp.where(again, last, last - 1), jnp.where(again, sweeps + 1, 0)
 
     rows = _Rows(diagonal, before, jnp.broadcast_to(dense.identity(diagonal)[0], diagonal.shape))
-    rows = lax.while_loop(lambda s: s[1] > 0, step, (rows, jnp.int32(order - 1), jnp.int32(0)))[0]
+    rows = loops.while_loop(lambda s: s[1] > 0, step, (rows, jnp.int32(order - 1), jnp.int32(0)))[0]
     found = dense.add_up(abs(rows.before)) <= order * negligible
     return jnp.where(found[None], rows.diagonal[:-1], jnp.nan), rows.first[:-1]
 

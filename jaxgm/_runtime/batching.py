@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxgm._linalg import loops
 from jaxgm._linalg.derivatives import differentiated_as
 from . import host
 from .chunks import HURRIED, Kernel, Ranks, batch_shape, run_in_chunks, run_whole
@@ -25,7 +26,7 @@ def _aligned(ranks: Ranks, args: tuple[Any, ...]) -> tuple[Any, ...]:
     return jax.tree.map(lambda a, r: lax.expand_dims(a, range(depth + r - a.ndim)), args, ranks)
 
 
-def _per_device(function: Kernel, ranks: Ranks) -> Kernel:
+def per_device(function: Kernel, ranks: Ranks) -> Kernel:
     """Where a batch axis is explicitly sharded, each device runs `function` on its own items."""
 
     def split(args: Any) -> list[NamedSharding]:
@@ -33,7 +34,7 @@ def _per_device(function: Kernel, ranks: Ranks) -> Kernel:
 
     def call(*args: Any) -> Any:
         if not split(args):
-            return function(*args)
+            return function(*loops.varying(args))
         args = _aligned(ranks, args)
         mesh, batch = split(args)[0].mesh, range(len(batch_shape(ranks, args)))
         axes = [next((s.spec[i] for s in split(args) if s.spec[i]), None) for i in batch]
@@ -54,12 +55,12 @@ def _folding_vmap(function: Kernel, ranks: Ranks) -> Kernel:
     @run.def_vmap
     def _(size: int, mapped: Any, *args: Any) -> Any:
         args = jax.tree.map(lambda a, has_axis: a if has_axis else a[None], args, tuple(mapped))
-        out = _per_device(run, ranks)(*args)
+        out = per_device(run, ranks)(*args)
         if not any(jax.tree.leaves(mapped)):
             return jax.tree.map(lambda o: o[0], out), jax.tree.map(lambda _: False, out)
         return out, jax.tree.map(lambda _: True, out)
 
-    return _per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
+    return per_device(lambda *args: run(*_aligned(ranks, lax.stop_gradient(args))), ranks)
 
 
 def _or_from_host(
@@ -95,7 +96,7 @@ def _in_chunks(kernel: Kernel, ranks: Ranks) -> Kernel:
 def batched_by_shape(function: Kernel, ranks: Ranks) -> Kernel:
     """For a function of batches that picks its method by their shapes, so that it sees `vmap`'s."""
     run = differentiated_as(function, _folding_vmap(function, ranks))
-    traced = _per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
+    traced = per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
     return lambda *args: (function if host.suits(args) else traced)(*args)
 
 
@@ -115,7 +116,7 @@ def batched(kernel: Kernel, ranks: Ranks) -> Kernel:
     """Batch a differentiable kernel. Values run in chunks, derivatives on the whole batch."""
     once = in_one_pass(kernel)
     run = differentiated_as(partial(run_whole, kernel, ranks), _in_chunks(once, ranks))
-    return _or_from_host(_per_device(run, ranks), ranks, once)
+    return _or_from_host(per_device(run, ranks), ranks, once)
 
 
 def _on_lanes(function: Kernel, *lanes: Any) -> Any:
@@ -126,7 +127,9 @@ def _on_lanes(function: Kernel, *lanes: Any) -> Any:
 
 def itemwise(function: Kernel, ranks: Ranks, *, threads: bool = True) -> Kernel:
     """For a function that takes batches and treats each item alone: the host runs it in pieces."""
-    return _or_from_host(function, ranks, in_one_pass(Bound(_on_lanes, function)), threads=threads)
+    return _or_from_host(
+        per_device(function, ranks), ranks, in_one_pass(Bound(_on_lanes, function)), threads=threads
+    )
 
 
 def directional_derivative(gradients: Any, tangents: Any, ranks: Ranks) -> Array:
@@ -148,7 +151,7 @@ def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None)
         assert shortcut is not None
         value = shortcut(*lanes)
         left, hurried = jnp.isnan(value), effort == HURRIED
-        redone = lax.cond(~hurried & left.any(), kernel, lambda *_: value, *lanes)
+        redone = loops.cond(~hurried & left.any(), kernel, lambda *_: value, *lanes)
         return jnp.where(left, redone, value), left & hurried
 
     def with_gradient(*lanes: Any) -> Any:
@@ -164,4 +167,4 @@ def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None)
         value, gradients = value_and_gradient(*primals)
         return value, directional_derivative(gradients, tangents, ranks)
 
-    return _or_from_host(_per_device(run, ranks), ranks, *kernels, scalar=True)
+    return _or_from_host(per_device(run, ranks), ranks, *kernels, scalar=True)

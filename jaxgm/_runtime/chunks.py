@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgm._linalg import loops
 from .sizes import even_split, lane_count
 
 Kernel = Callable[..., Any]
@@ -90,7 +91,7 @@ def _packed(index: Array, chosen: Array) -> tuple[Array, Array]:
         rank = jnp.cumsum(chosen, dtype=jnp.int32)
         return index.at[jnp.where(chosen, rank - 1, len(rank))].set(index, mode="drop"), rank[-1]
 
-    return lax.cond(chosen.any(), pack, lambda: (index, jnp.int32(0)))
+    return loops.cond(chosen.any(), pack, lambda: (index, jnp.int32(0)))
 
 
 def _width(args: Any, depth: int) -> int:
@@ -176,7 +177,8 @@ def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> 
     results = jax.tree.map(lambda o: jnp.zeros((most, *o.shape[:-1]), o.dtype), outputs)
     items = jnp.arange(0 if may_defer is None else most + width, dtype=jnp.int32)
     queue = _Queue(items, jnp.int32(total), zero, zero, jnp.int32(HURRIED))
-    return lax.while_loop(lambda state: state[0].length > 0, visit, (queue, results))[1]
+    state = loops.varying((queue, results), fetch(lane))
+    return loops.while_loop(lambda state: state[0].length > 0, visit, state)[1]
 
 
 def vmap_in_chunks(function: Kernel, ranks: Ranks, *args: Any) -> Any:

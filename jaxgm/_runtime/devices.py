@@ -32,10 +32,14 @@ def placed(tree: Any, mesh: Any, *axes: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, sharding)
 
 
-def whole(x: Any) -> Any:
-    """On every device, if it is explicitly sharded. JAX refuses to index such an array."""
+def whole(x: Any, axes: int | None = None) -> Any:
+    """With its last `axes`, or all, on every device, if it is explicitly sharded.
+
+    JAX refuses to index such an axis, or to contract it.
+    """
     sharding = jax.typeof(x).sharding
-    return placed(x, sharding.mesh) if any(sharding.spec) else x
+    kept = tuple(sharding.spec)[: 0 if axes is None else x.ndim - axes]
+    return placed(x, sharding.mesh, *kept) if any(sharding.spec) else x
 
 
 def on_each_device(f: Callable[..., Any], mesh: Any, *args: Any) -> Any:

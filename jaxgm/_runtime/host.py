@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import on_cpu
 from .compiling import is_eager
 from .pieces import Box, Job, Piece, aligned, boxes, shape_of
@@ -51,7 +52,7 @@ def in_numpy(function: Callable[..., Any], *args: Any) -> Any:
 def while_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
     """`lax.while_loop`, or Python's own where the host `suits`."""
     if not suits(state):
-        return lax.while_loop(goes_on, step, state)
+        return loops.while_loop(goes_on, step, state)
     while goes_on(state):
         state = step(state)
     return state

@@ -116,9 +116,10 @@ class Job:
             for a, rank in zip(leaves, jax.tree.leaves(ranks), strict=True)
         ]
         self.entries = max(math.prod(a.shape[self.depth :]) for a in self.arrays)
-        self.pool = sizes.pool_rows(self.entries)
-        self.capacity = sizes.piece_rows(self.entries) if scalar else self.pool
-        self.step = self.capacity if scalar else sizes.result_rows(self.entries)
+        pool, items = sizes.pool_rows(self.entries), math.prod(self.batch)
+        self.pool = sizes.for_a_job(pool, items)
+        self.capacity = sizes.for_a_job(sizes.piece_rows(self.entries) if scalar else pool, items)
+        self.step = self.capacity if scalar else min(self.pool, sizes.result_rows(self.entries))
 
     def box_shape(self, *, slow: bool) -> Shape:
         """Every core gets a box, if that is enough work to repay a thread."""

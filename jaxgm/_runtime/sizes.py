@@ -55,6 +55,14 @@ def tile_pairs(k: int) -> int:
     return min(CHUNKS_PER_TILE * lane_count(k * k), _MAX_TILE_ENTRIES // (k * k))
 
 
+def for_a_job(most: int, items: int) -> int:
+    """The rows to compile for. A CPU's time follows the items in them, so one size serves all.
+
+    An accelerator works on every row. It gets the least power of 16 that holds the job.
+    """
+    return most if on_cpu() else min(most, 16 ** max(2, -(-(items - 1).bit_length() // 4)))
+
+
 def pool_rows(entries: int) -> int:
     """The items of each operand in a piece: 1 MB, or up to 8 MB to have 256. A power of two."""
     rows = min(max(2**17 // entries, 256), 2**20 // entries)
@@ -64,7 +72,8 @@ def pool_rows(entries: int) -> int:
 def piece_rows(entries: int) -> int:
     """The pairs in a piece of a table. Large ones are solved as small ones, in chunks of those."""
     pool, chunk = pool_rows(entries), lane_count(min(entries, UNROLLED**2))
-    return max(pool, min(pool**2, floor_power_of_two(CHUNKS_PER_TILE * chunk)))
+    pairs = CHUNKS_PER_TILE * chunk if on_cpu() else lane_count(entries)
+    return max(pool, min(pool**2, floor_power_of_two(pairs)))
 
 
 def result_rows(entries: int) -> int:
@@ -82,9 +91,10 @@ def group_rows(number: int, k: int) -> int:
     return number if number == 1 or k > _LARGE else max(16, 4 ** -(-(number - 1).bit_length() // 2))
 
 
-def block_rows(dim: int) -> int:
+def block_rows(dim: int, points: int) -> int:
     """The points in a block of a fit."""
-    return min(2**13, max(256, 2**17 // dim)) if on_cpu() else max(1, 2**24 // dim)
+    most = min(2**13, max(256, 2**17 // dim)) if on_cpu() else max(1, 2**24 // dim)
+    return for_a_job(most, points)
 
 
 def table_entries(job: str) -> int:

@@ -15,7 +15,8 @@ from jaxgm._linalg import dense
 from jaxgm._linalg.methods import precise_einsum, precise_matmul
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime import host
-from jaxgm._runtime.batching import batched, itemwise
+from jaxgm._runtime.batching import batched, itemwise, per_device
+from jaxgm._runtime.devices import whole
 from . import check, density, rounding, samples
 from .batch import VectorAndMatrix
 from .check import Built, Fault
@@ -97,7 +98,9 @@ def _estimate(
     return check.built(mean, chol, faults)
 
 
-_compiled_estimate = jax.jit(_estimate, static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1))
+def _compiled_estimate(automatic: bool, target: str | None, *arrays: Array) -> Built:
+    return _estimate(automatic, target, *map(whole, arrays, (2, 1, 0, 1)))
 
 
 def _from_samples(automatic: bool, target: str | None, *arrays: Array) -> Built:
@@ -112,6 +115,16 @@ def _product(chol: Array) -> Array:
 
 
 _products = itemwise(_product, (2,))
+
+
+@jax.jit(static_argnums=2)
+def _sample(p: "Gaussian", key: Array, shape: tuple[int, ...]) -> Array:
+    def placed(mean: Array, chol: Array, noise: Array) -> Array:
+        spread = precise_einsum("...ij,...j->...i", chol, noise)
+        return jnp.broadcast_to(mean, spread.shape) + spread
+
+    noise = jax.random.normal(key, (*shape, *p.mean.shape), p.dtype)
+    return per_device(placed, (1, 2, 1))(p.mean, p.chol, noise)
 
 
 class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
@@ -204,9 +217,7 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
         """Draws of shape [*shape, *batch_shape, k], differentiable in the parameters."""
         shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-        noise = jax.random.normal(key, (*shape, *self.mean.shape), self.dtype)
-        spread = precise_einsum("...ij,...j->...i", self.chol, noise)
-        return jnp.broadcast_to(self.mean, spread.shape) + spread
+        return _sample(self, key, shape)
 
     def marginal(self, axes: int | Sequence[int] | slice) -> "Gaussian":
         """The distribution of the variables `axes`, in that order."""

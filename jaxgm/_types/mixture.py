@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.scalars import epsilon, log_weighted_sum, nan_unless
 from jaxgm._runtime.batching import itemwise
+from jaxgm._runtime.devices import whole
 from . import check
 from .batch import Batch
 from .gaussian import GAUSSIAN, Gaussian
@@ -128,7 +129,7 @@ def _log_prob(a: Mixture, x: Array) -> Array:
 
 @jax.jit(static_argnums=2)
 def _sample(a: Mixture, key: Array, shape: tuple[int, ...]) -> Array:
-    a, (choice_key, noise_key) = check.in_one_dtype(a), jax.random.split(key)
+    a, (choice_key, noise_key) = jax.tree.map(whole, check.in_one_dtype(a)), jax.random.split(key)
     edges = jnp.cumsum(shares(a.weights), -1)
     drawn = jax.random.uniform(choice_key, shape + a.batch_shape, a.dtype)
     with jax.numpy_rank_promotion("allow"):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import on_cpu, precise_matmul
 from jaxgm._runtime.chunks import padded
 from jaxgm._runtime.files import needing
@@ -57,7 +58,7 @@ def _nearest(m: int, columns: Array, lengths: Array, queries: Array, count: Arra
         return lax.dynamic_update_slice_in_dim(found, best, i * size, 0)
 
     none = jnp.zeros((len(queries), m), jnp.int32)
-    return lax.fori_loop(0, (count + size - 1) // size, step, none)
+    return loops.fori_loop(0, (count + size - 1) // size, step, none)
 
 
 def exact(means: np.ndarray, m: int) -> Finder:

@@ -78,7 +78,7 @@ class Points:
         if weights is not None:  # A mean of 1, without overflow.
             self.weights = self.weights / self.weights.max()
             self.weights /= self.weights.mean()
-        self.size = block_rows(self.dim)  # One shape, so that no number of points compiles again.
+        self.size = block_rows(self.dim, self.n)
         workers = min(worker_count(), -(-self.n // _MIN_SHARE))
         rows = -(-even_split(self.n, self.size * workers)[0] // workers)
         self.slices = [slice(i, min(i + rows, self.n)) for i in range(0, self.n, rows)]

@@ -109,7 +109,8 @@ class Fit:
         dim = len(self.state.origin)
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
-        rows, size, state = points.reshape(-1, dim), block_rows(dim), jax.device_put(self.state)
+        rows, state = points.reshape(-1, dim), jax.device_put(self.state)
+        size = block_rows(dim, len(rows))
         if (is_traced(rows) or is_staging()) and len(rows):
             scores = _score(state, standardised(rows, state), len(rows))
             return scores[which].reshape(points.shape[:-1])

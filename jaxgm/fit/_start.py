@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._collections.seeding import next_seed
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._types import check
 from jaxgm._types.mixture import Mixture, shares
@@ -63,7 +64,7 @@ def _kmeans_plus_plus(key: Array, x: Array, weights: Array, count: int) -> tuple
         alive = ((weights > 0) & (nearest > 0)).any()
         return jnp.minimum(nearest, ((x - seed[None]) ** 2).sum(1)), (seed, alive)
 
-    return lax.scan(add, jnp.full_like(weights, jnp.inf), jax.random.split(key, count))
+    return loops.scan(add, jnp.full_like(weights, jnp.inf), jax.random.split(key, count))
 
 
 @jax.jit(static_argnames=("n_components", "covariance"))
@@ -85,7 +86,7 @@ def seeded(
 
     start = blank.with_components(alive.astype(x.dtype), centres, None)
     start = tied(start, (weights * nearest).sum() / weights.sum() / dim)
-    state = lax.fori_loop(0, _LLOYD_STEPS, lloyd, start)
+    state = loops.fori_loop(0, _LLOYD_STEPS, lloyd, start)
     return state._replace(scales=widened(state.scales, covariance, dim))
 
 

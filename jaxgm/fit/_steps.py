@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.fusion import stored
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._linalg.scalars import epsilon
@@ -174,7 +174,7 @@ def _over_chunks(
 
     shapes = jax.eval_shape(visit, sums, *(x[:size] for x in rows))[1]
     outputs = jax.tree.map(lambda o: jnp.zeros((n, *o.shape[1:]), o.dtype), shapes)
-    return lax.fori_loop(0, (count + size - 1) // size, step, (sums, outputs))
+    return loops.fori_loop(0, (count + size - 1) // size, step, (sums, outputs))
 
 
 def expect(
@@ -197,7 +197,7 @@ def expect(
         def step(i: Array, table: Array) -> Array:
             return lax.dynamic_update_index_in_dim(table, update(listed[i]), listed[i], 0)
 
-        return lax.fori_loop(0, frames.own.sum(), step, table)
+        return loops.fori_loop(0, frames.own.sum(), step, table)
 
     def visit(sums: Sums, weights: Array, points: Array) -> Any:
         x = stored(points.T)

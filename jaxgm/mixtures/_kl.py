@@ -6,12 +6,13 @@ from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances import divergences
 from jaxgm._distances.formula import each_item
 from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._distances.traits import declare
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import precise_einsum
 from jaxgm._linalg.scalars import log_weighted_sum
 from jaxgm._runtime.batching import batched
@@ -77,7 +78,7 @@ def _monte_carlo(a: Mixture, b: Mixture, key: Array, samples: int) -> Array:
         return total + ratio(z.astype(a.dtype)).mean(-1), None
 
     start = jnp.zeros_like(a.weights + b.weights[..., :1])
-    return lax.scan(add_block, start, jax.random.split(key, blocks))[0] / blocks
+    return loops.scan(add_block, start, jax.random.split(key, blocks))[0] / blocks
 
 
 @declare(symmetric=False, squared=True)

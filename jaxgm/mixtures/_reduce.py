@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from jaxgm._distances.merging import Groups, merge_near, merge_two
 from jaxgm._distances.pair import PAIR
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.scalars import nan_unless
-from jaxgm._runtime.batching import batched
+from jaxgm._runtime.batching import batched, per_device
 from jaxgm._runtime.chunks import rows_of, vmap_in_chunks
 from jaxgm._types import Gaussian, Mixture
 from ._arguments import in_one_space
@@ -57,7 +57,7 @@ def _cluster(n: int, weights: Array, parts: Gaussian) -> tuple[Array, Gaussian]:
         return group, jnp.where(group == index, bounds, jnp.inf), weights, parts
 
     start = index, jnp.full_like(weights, -jnp.inf), weights, parts
-    group, _, _, parts = lax.while_loop(lambda s: (s[0] == index).sum() > n, step, start)
+    group, _, _, parts = loops.while_loop(lambda s: (s[0] == index).sum() > n, step, start)
     left = group == index
     return (jnp.cumsum(left) - 1)[group], rows_of(parts, jnp.nonzero(left, size=n))
 
@@ -83,7 +83,7 @@ def _reduce(a: Mixture, n: int) -> Mixture:
     if n == a.n_components:
         return a
     ranks = Mixture._unchecked(1, Gaussian._unchecked(2, 3))
-    return vmap_in_chunks(partial(_reduce_one, n), (ranks,), a)
+    return per_device(partial(vmap_in_chunks, partial(_reduce_one, n), (ranks,)), (ranks,))(a)
 
 
 def reduce(a: Mixture, n_components: int) -> Mixture:

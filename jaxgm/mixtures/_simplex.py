@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgm._linalg import loops
 from jaxgm._linalg.dense import every
 from jaxgm._linalg.scalars import epsilon
 
@@ -118,7 +119,7 @@ def _greedy(cost: Array, mass: Array) -> tuple[Tree, _Double]:
 
     bare = Tree(zeros, zeros + m, zeros, zeros, mass, perturbation, zeros)
     start = bare, _Double(zero, zero), node, zeros
-    tree, potential, group, _ = lax.fori_loop(0, m + n - 1, step, start)
+    tree, potential, group, _ = loops.fori_loop(0, m + n - 1, step, start)
     return tree._replace(flow=jnp.where(group == node, 0, tree.flow)), potential
 
 
@@ -189,7 +190,7 @@ def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
         return tree, potential, *entering(potential), count + 1
 
     tree, potential = _greedy(cost, mass)
-    tree, _, _, unfinished, _ = lax.while_loop(
+    tree, _, _, unfinished, _ = loops.while_loop(
         lambda state: state[3].any() & (state[4] < _MAX_PIVOTS * (m + n)),
         improve,
         (tree, potential, *entering(potential), 0),

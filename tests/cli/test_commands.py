@@ -264,3 +264,25 @@ with replacing(pathlib.Path({str(path)!r})) as draft:
 """
     assert in_a_process(tmp_path, "-c", program).returncode == -getattr(signal, name)
     assert [(p, p.read_text()) for p in tmp_path.iterdir()] == [(path, "earlier")]
+
+
+def test_ctrl_c_ends_a_long_table_and_leaves_no_draft(tmp_path):
+    """The table would take hours. The draft appears just before its solver starts to compile."""
+    means, covariances = families.wishart(np.random.default_rng(0), 3000, 40)
+    np.savez(tmp_path / "set.npz", means=100 * means, covariances=covariances)
+    program = """
+import signal, sys, threading, time, pathlib
+from jaxgm._cli import main
+def interrupt():
+    while not list(pathlib.Path("out").iterdir()):
+        time.sleep(0.1)
+    time.sleep(1)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+sys.exit(main())
+"""
+    (tmp_path / "out").mkdir()
+    arguments = "distance", "set.npz", "--out", "out/table.npy"
+    done = in_a_process(tmp_path / "cache", "-c", program, *arguments, cwd=tmp_path, timeout=120)
+    assert (done.returncode, list((tmp_path / "out").iterdir())) == (130, [])

@@ -8,19 +8,13 @@ import pytest
 
 import jaxgm as gm
 from experiments import families, tolerance
-from jaxgm._geometry.fisher_rao import distance, few_axes, plans, values
+from jaxgm._geometry.fisher_rao import few_axes, multistart, plans, values
+from jaxgm._geometry.fisher_rao.geodesics import find
 from tests import textbook
 from tests.helpers import CASES, close, pair
 
 K, N = 33, 6
 pytestmark = pytest.mark.xdist_group("few axes")
-
-
-@jax.jit
-def solved(p, q):
-    """d, `log`, and the whitened velocities at both ends, from one compiled solver."""
-    found = distance._find(p, q, 1e-10)
-    return found.value**0.5, distance._log(found.geodesic, p, q), *found.geodesic[1:]
 
 
 def geodesics(lengths, k=K):
@@ -63,6 +57,13 @@ def with_few_scales(k):
     return ends(mean, scales), np.sqrt(small**2 + 2 * (k // 3 - 1) * (x**2).sum(1))
 
 
+@pytest.fixture
+def _as_a_large_job(monkeypatch):
+    """So that a small table takes the shortcut."""
+    monkeypatch.setattr(plans, "on_the_host", lambda *args: plans._in_full(*args[:3]))
+
+
+@pytest.mark.usefixtures("_as_a_large_job")
 def test_few_distinct_scales_in_a_table():
     arrays, distances = with_few_scales(15)
     close(np.diag(gm.pairwise(gm.fisher_rao, *pair(arrays))), distances, 1e-11)
@@ -70,12 +71,13 @@ def test_few_distinct_scales_in_a_table():
 
 def test_few_distinct_scales_in_a_large_pair():
     arrays, distances = with_few_scales(K)
-    d, tangent, _, _ = solved(*pair(arrays))
+    d, tangent, *_ = gm.solve(*pair(arrays))
     close(d, distances, 1e-11)
     mean, cov = textbook.exp(*arrays[:2], *map(np.asarray, (tangent.mean, tangent.cov)))
     close((mean, cov), arrays[2:], 0, 1e-7)
 
 
+@pytest.mark.usefixtures("_as_a_large_job")
 def test_a_table_gives_each_pair_the_axes_that_it_needs():
     """Near pairs get six and far ones all. One is not a Gaussian, and one has two geodesics."""
     lengths, k = np.geomspace(1e-3, 11, 24), 15
@@ -95,6 +97,7 @@ def test_a_table_gives_each_pair_the_axes_that_it_needs():
     with jax.debug_nans(True):
         assert (np.diag(gm.pairwise(gm.fisher_rao, p)) == 0).all()
     assert gm.pairwise(gm.fisher_rao, p[5:6], q[5:6]) == table[5, 5]
+    assert (gm.fisher_rao(p[2:], q[2:]) == np.diag(table)[2:]).all()
 
 
 def test_an_empty_batch_of_large_pairs():
@@ -156,7 +159,10 @@ def test_a_large_pair_has_the_velocity_that_made_it():
     lengths = np.linspace(0.5, 8, N)
     arrays, velocity = geodesics(lengths)
     p, q = pair(arrays)
-    d, tangent, _, at_q = solved(p, q)
+    d, tangent, *_ = gm.solve(p, q)
     close(d, lengths, 1e-11)
     close(tangent, gm.Tangent(*velocity), 0, 1e-9)
-    close(at_q, solved(q, p)[2], 0, 1e-9)
+    there, back = (find(*ends, 1e-10).geodesic for ends in ((p, q), (q, p)))
+    close(there.at_q, back.at_p, 0, 1e-9)
+    # With `single` there is no solve at full size, so these came from the small pair alone.
+    close(find(p, q, 1e-10, multistart.single).value, lengths**2, 1e-11)

@@ -4,6 +4,7 @@ From the top down:
 
     distance        the public functions, and the gradient
     values          the distance alone, for many pairs, each with as few axes as it needs
+    geodesics       whole geodesics, for many pairs, and which search is compiled
     plans           how many axes each stage gets
     shortcuts       most distances, from a very small pair and one lift at full size
     following       solves that start from the last one, for barycentres

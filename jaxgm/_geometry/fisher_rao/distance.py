@@ -1,8 +1,7 @@
 """The shortest geodesic between two Gaussians, and its length: the Fisher-Rao distance."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,17 +21,15 @@ from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import (
     batched,
-    batched_by_shape,
-    batched_in_passes,
     directional_derivative,
     itemwise,
 )
-from jaxgm._runtime.chunks import Kernel, batch_shape, run_whole
-from jaxgm._runtime.compiling import Bound, jit
+from jaxgm._runtime.chunks import run_whole
 from jaxgm._runtime.pieces import Job, Piece
 from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, check
-from . import following, plans, solver, values
-from .multistart import Search, search, single
+from . import values
+from .geodesics import find, follower, solving
+from .multistart import Search
 from .velocities import Geodesic, velocities
 
 _SOLVED = Geodesic._make((2, TANGENT, TANGENT)), *PAIR  # The ranks of a geodesic and its pair.
@@ -41,48 +38,6 @@ _SOLVED = Geodesic._make((2, TANGENT, TANGENT)), *PAIR  # The ranks of a geodesi
 def _pair(p: Gaussian, q: Gaussian, rtol: float | None) -> tuple[Gaussian, Gaussian, float]:
     p, q = check.together((Gaussian, Gaussian), p=p, q=q)
     return p, q, check.tolerance(rtol, p.dtype)
-
-
-@cache
-def _finder(search: Search, rtol: float) -> Kernel:
-    @cache
-    def with_axes(axes: int = 0) -> Kernel:
-        light, full = (Bound(solver.shortest_geodesic, s, rtol, axes) for s in (single, search))
-        return batched_in_passes(full, PAIR, light)
-
-    def run(p: Gaussian, q: Gaussian) -> solver.Found:
-        pairs = math.prod(batch_shape(PAIR, (p, q)))
-        return with_axes(*plans.compiled_whole(p.dim, rtol, p.dtype, pairs).sizes)(p, q)
-
-    return batched_by_shape(run, PAIR)
-
-
-def _find(p: Gaussian, q: Gaussian, rtol: float, search: Search = search) -> solver.Found:
-    return _finder(search, rtol)(p, q)
-
-
-def _solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile f(search, p, q, ...), whose `static` arguments are counted from `search`.
-
-    The host runs it as it is written on a batch, and for one pair tries `single` first.
-    """
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = jit(0, *static)(function)
-
-        def call(p: Gaussian, q: Gaussian, *rest: Any) -> Any:
-            if not host.suits(p, q, rest):
-                return compiled(search, p, q, *rest)
-            if host.has_batch(p, q) or any(np.ndim(x) for x in rest):
-                return function(search, p, q, *rest)
-            with jax.debug_nans(False):
-                found = compiled(single, p, q, *rest)
-            failed = np.isnan(np.asarray(jax.tree.leaves(found)[0])).any()
-            return compiled(search, p, q, *rest) if failed else found
-
-        return call
-
-    return decorate
 
 
 @partial(batched, ranks=_SOLVED)
@@ -115,7 +70,7 @@ def _squared_distance(search: Search, p: Gaussian, q: Gaussian, rtol: float) -> 
     """Unless a derivative is asked for, the geodesic is neither polished nor kept."""
 
     def differentiable(p: Gaussian, q: Gaussian) -> Array:
-        found = _find(p, q, rtol)
+        found = find(p, q, rtol)
         return _with_gradient(found.value, found.geodesic, p, q)
 
     return differentiated_as(differentiable, values.of_batches(search, rtol))(p, q)
@@ -132,29 +87,16 @@ def _whitened_log(found: Geodesic, p: Gaussian, q: Gaussian) -> tuple[Array, Tan
     return whitened_inner(v, v), v
 
 
-@cache
-def _following(rtol: float) -> Kernel:
-    light, full = (Bound(following.follow, s, rtol) for s in (single, search))
-    return batched_in_passes(full, (*PAIR, 0, following.TRAIL), light)
-
-
-def _follower(q: Gaussian, rtol: float) -> Any:
-    """A small pair gains more than a warm start would."""
-    if plans.compiled_whole(q.dim, rtol, q.dtype).sizes:
-        return None
-    return _following(rtol), following.Trail.blank(q.chol)
-
-
 _GEOMETRY = Geometry(
-    log=lambda p, q, rtol: _whitened_log(_find(p, q, rtol).geodesic, p, q),
+    log=lambda p, q, rtol: _whitened_log(find(p, q, rtol).geodesic, p, q),
     exp=batched(travel, (GAUSSIAN, TANGENT)),
     inner=lambda _, u, v: run_whole(whitened_inner, (TANGENT, TANGENT), u, v),
     euclidean_means=False,
-    follower=_follower,
+    follower=follower,
 )
 
 
-@_solving(3, 4)
+@solving(3, 4)
 def _distance(search: Search, p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
     p, q, rtol = _pair(p, q, rtol)
     if not host.suits(p, q):
@@ -190,10 +132,10 @@ _log = batched(lambda found, p, q: unwhiten_velocity(p, velocities(found, p, q)[
 _root = itemwise(root, (0,))
 
 
-@_solving(3)
+@solving(3)
 def _solve(search: Search, p: Gaussian, q: Gaussian, rtol: float | None) -> Solution:
     p, q, rtol = _pair(p, q, rtol)
-    value, found, *account = _find(p, q, rtol, search)
+    value, found, *account = find(p, q, rtol, search)
     return Solution(_root(_with_gradient(value, found, p, q)), _log(found, p, q), *account)
 
 
@@ -220,11 +162,11 @@ def _along(t: Array, found: Geodesic, p: Gaussian, q: Gaussian) -> Gaussian:
     return travel(start, Tangent._unchecked(time[None] * v.mean, time[None, None] * v.cov))
 
 
-@_solving(4)
+@solving(4)
 def _geodesic(search: Search, p: Gaussian, q: Gaussian, t: Array, rtol: float | None) -> Gaussian:
     p, q, rtol = _pair(p, q, rtol)
     check.broadcast_batches(p=p.batch_shape, q=q.batch_shape, t=t.shape)
-    return _along(check.cast(t, p.dtype), _find(p, q, rtol, search).geodesic, p, q)
+    return _along(check.cast(t, p.dtype), find(p, q, rtol, search).geodesic, p, q)
 
 
 def geodesic(p: Gaussian, q: Gaussian, t: ArrayLike, *, rtol: float | None = None) -> Gaussian:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._linalg import dense, tridiagonal
+from jaxgm._linalg import dense, loops, tridiagonal
 from jaxgm._linalg.scalars import epsilon, log, phi_functions
 
 # How far from the real line `_error` looks, and its margin. experiments/tolerance.py tries both.
@@ -48,7 +48,7 @@ def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array]:
         return (rows, rest / jnp.where(length > 0, length, jnp.inf)[None]), (diagonal, length**2)
 
     rows = jnp.zeros((count, *x.shape), x.dtype)
-    _, (diagonal, off) = lax.scan(step, (rows, start), jnp.arange(count))
+    _, (diagonal, off) = loops.scan(step, (rows, start), jnp.arange(count))
     return diagonal, off[:-1]
 
 

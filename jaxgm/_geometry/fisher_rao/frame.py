@@ -7,10 +7,10 @@ a reflection H, which takes μ to the first axis and that term into the first ro
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import lift
-from jaxgm._linalg import dense, tridiagonal
+from jaxgm._linalg import dense, loops, tridiagonal
 from jaxgm._linalg.decompose import SVD, eigh, singular_value_error, svd
 from jaxgm._linalg.methods import UNROLLED
 from jaxgm._linalg.scalars import epsilon, log
@@ -87,7 +87,7 @@ def with_axes(
     variances, u = eigh(dense.inner_products(chol, chol))
     pair, enough = _from_variances(dense.matvec(dense.transpose(u), mean), variances, rtol)
     quick = pair, u, dense.matmul(dense.transpose(chol), u) / pair.scales[None]
-    return lax.cond(enough.all(), lambda: quick, lambda: dense.select(enough, quick, surely()))
+    return loops.cond(enough.all(), lambda: quick, lambda: dense.select(enough, quick, surely()))
 
 
 def reach(mean: Array, scales: Array) -> Array:

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._runtime.chunks import HURRIED, THOROUGH
 from . import newton, starts
 from .frame import Pair
@@ -78,7 +78,7 @@ def search(
     """
     hurried, thorough, mean = effort == HURRIED, effort == THOROUGH, pair.mean
     unranked = jnp.zeros((starts.guess_count(len(mean)), *mean.shape), mean.dtype)
-    timings, lengths = lax.cond(
+    timings, lengths = loops.cond(
         thorough & rivals.any(),
         lambda: starts.ranked_guesses(pair),
         lambda: (unranked, unranked[:, 0]),
@@ -112,8 +112,10 @@ def search(
 
     none = newton.begin(jnp.zeros_like(dense.outer(mean, mean)), jnp.zeros_like(rivals))
     start = _Search(none, none, none.steps, thorough | ~rivals, none.steps)
-    end = lax.while_loop(lambda s: (s.launch | (~hurried & s.current.active)).any(), advance, start)
+    end = loops.while_loop(
+        lambda s: (s.launch | (~hurried & s.current.active)).any(), advance, start
+    )
     return Outcome(end.winner, end.steps, end.winner.unfinished | rivals)
 
 
-IN_TURN = single, search  # The host compiles the second only for a pair that the first fails on.
+IN_TURN = single, search  # As the host tries them.

@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import length_slope, squared_length
-from jaxgm._linalg import dense, long_row
+from jaxgm._linalg import dense, long_row, loops
 from jaxgm._linalg.scalars import epsilon
 from .frame import Pair
 from .model import Model, quadratic_model
@@ -97,7 +97,7 @@ def descend(
 ) -> Descent:
     """The solver's main loop. It ends when no lane is active, if the caller `goes_on` so long."""
     body = partial(step, pair, tolerance)
-    return lax.while_loop(lambda now: now.active.any() & goes_on(now), body, start)
+    return loops.while_loop(lambda now: now.active.any() & goes_on(now), body, start)
 
 
 def step(pair: Pair, tolerance: Tolerance, old: Descent) -> Descent:

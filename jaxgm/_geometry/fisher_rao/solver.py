@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import lift
 from jaxgm._distances.pair import whiten
 from jaxgm._geometry.solution import Status
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._runtime.chunks import THOROUGH
@@ -96,7 +96,7 @@ def _from_few_axes(
 
     # A small pair that was cut short waits for the next pass.
     waits = deferred & (effort < THOROUGH)
-    return lax.cond((done | waits).all(), lambda: ridden, at_full_size)
+    return loops.cond((done | waits).all(), lambda: ridden, at_full_size)
 
 
 def shortest_geodesic(

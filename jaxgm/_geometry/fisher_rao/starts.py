@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import length_term
 from jaxgm._distances.one_axis import diagonal_twist
-from jaxgm._linalg import dense, long_row
+from jaxgm._linalg import dense, long_row, loops
 from jaxgm._linalg.scalars import epsilon
 from .frame import Pair
 
@@ -125,7 +125,8 @@ def ranked_guesses(pair: Pair) -> tuple[Array, Array]:
 
     smooth, levels = smooth_timing(pair), max(1, min(k - 1, _MAX_CUTS))
     beam = jnp.zeros((_BEAM, k, lanes), mean.dtype), jnp.full((_BEAM, lanes), jnp.inf, mean.dtype)
-    _, (timings, lengths, measured) = lax.scan(add_cut, beam, jnp.arange(levels) == 0)
+    firsts = loops.varying(jnp.arange(levels) == 0, mean)
+    _, (timings, lengths, measured) = loops.scan(add_cut, beam, firsts)
     timings = jnp.concatenate([smooth[None], timings.reshape(-1, k, lanes)])
     lengths = jnp.concatenate([measured[:1, -1], lengths.reshape(-1, lanes)])
     if guess_count(k) > _MAX_GUESSES:

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.pair import PAIR, whiten
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._runtime.batching import batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import (
@@ -40,7 +40,7 @@ def _diagonal(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Dia
     def mended() -> Diagonal:
         return dense.select(enough, quick, frame.by_svd(*whitened))
 
-    return lax.cond(hurried | enough.all(), lambda: quick, mended), hurried & ~enough
+    return loops.cond(hurried | enough.all(), lambda: quick, mended), hurried & ~enough
 
 
 def _whole(search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> Any:

@@ -1,0 +1,82 @@
+"""Whole geodesics, for batches, and which search is compiled for them.
+
+`multistart.single` compiles in half the time of `multistart.search`, and serves nearly every pair.
+So the host tries it first, and compiles the other only when it meets a pair that needs it.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgm._distances.pair import PAIR
+from jaxgm._runtime import host
+from jaxgm._runtime.batching import batched_by_shape, batched_in_passes
+from jaxgm._runtime.chunks import Kernel, batch_shape
+from jaxgm._runtime.compiling import Bound, jit
+from jaxgm._types import Gaussian
+from . import following, multistart, plans, solver
+from .multistart import Search
+
+_TRIED_TWICE = 64  # Past this k, the frame is most of the time, and is not worth taking twice.
+
+
+@cache
+def _finder(search: Search, rtol: float) -> Kernel:
+    @cache
+    def kernels(k: int, axes: int = 0) -> Kernel:
+        light, full = (
+            Bound(solver.shortest_geodesic, s, rtol, axes) for s in (multistart.single, search)
+        )
+        return batched_in_passes(full, PAIR, *[light] * (k <= _TRIED_TWICE))
+
+    def run(p: Gaussian, q: Gaussian) -> solver.Found:
+        pairs = math.prod(batch_shape(PAIR, (p, q)))
+        return kernels(p.dim, *plans.compiled_whole(p.dim, rtol, p.dtype, pairs).sizes)(p, q)
+
+    return batched_by_shape(run, PAIR)
+
+
+def find(p: Gaussian, q: Gaussian, rtol: float, search: Search = multistart.search) -> solver.Found:
+    return _finder(search, rtol)(p, q)
+
+
+@cache
+def _following(rtol: float) -> Kernel:
+    light, full = (Bound(following.follow, s, rtol) for s in multistart.IN_TURN)
+    return batched_in_passes(full, (*PAIR, 0, following.TRAIL), light)
+
+
+def follower(q: Gaussian, rtol: float) -> Any:
+    """As `Geometry` wants it. Where a small pair is used, that gains more than a warm start."""
+    if plans.compiled_whole(q.dim, rtol, q.dtype).sizes:
+        return None
+    return _following(rtol), following.Trail.blank(q.chol)
+
+
+def solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """From f(search, p, q, ...) and the places of its `static` arguments, a function of the rest.
+
+    It is compiled whole, except that the host runs it as it is written on a batch.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jit(0, *static)(function)
+
+        def call(p: Gaussian, q: Gaussian, *rest: Any) -> Any:
+            if host.suits(p, q, rest):
+                if host.has_batch(p, q) or any(getattr(x, "ndim", 0) for x in rest):
+                    return function(multistart.search, p, q, *rest)
+                if getattr(p, "dim", 0) <= _TRIED_TWICE:
+                    with jax.debug_nans(False):
+                        found = compiled(multistart.single, p, q, *rest)
+                    if not np.isnan(np.asarray(jax.tree.leaves(found)[0])).any():
+                        return found
+            return compiled(multistart.search, p, q, *rest)
+
+        return call
+
+    return decorate
