@@ -27,6 +27,12 @@ def batch_shape(ranks: Ranks, args: tuple[Any, ...]) -> tuple[int, ...]:
     return np.broadcast_shapes(*(a.shape[: a.ndim - rank] for a, rank in both))
 
 
+def checked_size(batch: tuple[int, ...]) -> int:
+    if (total := math.prod(batch)) > _MAX_BATCH:
+        raise ValueError(f"A batch of {total:,} is past the limit of {_MAX_BATCH:,}. Split it.")
+    return total
+
+
 def rows_of(items: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], items)
 
@@ -101,9 +107,7 @@ def _width(args: Any, depth: int) -> int:
 def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any, lanes: int = 0) -> Any:
     """A kernel as `batched_in_passes` takes, on arguments with equally many batch axes."""
     batch = batch_shape(ranks, args)
-    total, width = math.prod(batch), lanes or _width(args, len(batch))
-    if total > _MAX_BATCH:
-        raise ValueError(f"A batch of {total:,} is past the limit of {_MAX_BATCH:,}. Split it.")
+    total, width = checked_size(batch), lanes or _width(args, len(batch))
     if total <= width:
         return run_whole(lambda *lanes: kernel(jnp.int32(THOROUGH), *lanes)[0], ranks, *args)
     results = _visit(kernel, lambda index: _gather(args, batch, index), width, total, total)

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxgm._linalg import loops
 from jaxgm._linalg.methods import on_cpu
+from .chunks import checked_size
 from .compiling import is_eager
 from .pieces import Box, Job, Piece, aligned, boxes, shape_of
 from .progress import progress_bar
@@ -78,9 +79,10 @@ def run(
     def compute(box: Box) -> tuple[Box, Any]:
         return box, function(job.piece(box))
 
+    total = checked_size(job.batch)
     parts, out = list(boxes(job.batch, job.box_shape(slow=slow))), None
     with (
-        progress_bar(len(parts) > 2, math.prod(job.batch), "items") as count,
+        progress_bar(len(parts) > 2, total, "items") as count,
         on_cores(job.entries, len(parts), slow=slow) as each,
     ):
         for box, results in (each if threads else map)(compute, parts):

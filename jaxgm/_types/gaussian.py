@@ -16,7 +16,7 @@ from jaxgm._linalg.methods import precise_einsum, precise_matmul
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched, itemwise, per_device
-from jaxgm._runtime.devices import whole
+from jaxgm._runtime.devices import to_host, whole
 from . import check, density, rounding, samples
 from .batch import VectorAndMatrix
 from .check import Built, Fault
@@ -104,9 +104,12 @@ def _compiled_estimate(automatic: bool, target: str | None, *arrays: Array) -> B
 
 
 def _from_samples(automatic: bool, target: str | None, *arrays: Array) -> Built:
-    if host.suits(arrays):
-        return host.in_numpy(partial(_estimate, automatic, target), *arrays)
-    return _compiled_estimate(automatic, target, *arrays)
+    """On the host it is NumPy's work, so that no number of samples is compiled for."""
+    if not host.suits(arrays):
+        return _compiled_estimate(automatic, target, *arrays)
+    with np.errstate(all="ignore"):
+        result, faults = _estimate(automatic, target, *to_host(arrays))
+    return host.beside(arrays, result), faults
 
 
 @jax.jit

@@ -13,9 +13,10 @@ def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
     # Measuring from one of the samples keeps a large offset out of the sums, and makes a constant
     # column's variance exactly zero.
     heaviest = weights.argmax(-1, keepdims=True) == xp.arange(weights.shape[-1])
-    origin = xp.where(heaviest[..., None], x, 0).sum(-2, keepdims=True)
-    mean = weights[..., None, :] @ (x - origin)
-    centred = x - origin - mean
+    origin = heaviest.astype(x.dtype)[..., None, :] @ x
+    centred = x - origin
+    mean = weights[..., None, :] @ centred
+    centred = centred - mean
     cov = (weights[..., None] * centred).mT @ centred
     return (origin + mean)[..., 0, :], cov, 1 / (weights * weights).sum(-1)
 

@@ -87,6 +87,12 @@ _as_matrices = batched(lambda x, y: x - y[:, None], (2, 1))
 _as_numbers = batched_scalar(lambda x, y: x[1, 0] - y[1], (2, 1))
 
 
+def test_a_batch_past_the_limit_is_refused():
+    p = wishart(0, 2**15 + 1, 2)
+    with pytest.raises(ValueError, match="past the limit"):
+        gm.kl(p[:, None], p)
+
+
 def test_the_kernel_for_rare_items_is_compiled_only_when_one_comes():
     traced = []
 

@@ -101,6 +101,10 @@ def nearness_to_rivals(mean: Array, scales: Array) -> Array:
     return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, offset / _RIVALS_OFFSET)
 
 
+def may_have_rivals(mean: Array, scales: Array) -> Array:
+    return nearness_to_rivals(mean, scales) > 1
+
+
 class Pair(NamedTuple):
     mean: Array
     scales: Array
@@ -112,7 +116,7 @@ class Pair(NamedTuple):
     def of(cls, mean: Array, scales: Array) -> "Pair":
         unit, size = mean / jnp.sqrt(dense.squared_norm(mean))[None], reach(mean, scales)
         mirror = dense.select(size > _FAR, dense.reflection(unit), dense.identity(mean))
-        return cls(mean, scales, nearness_to_rivals(mean, scales) > 1, size, mirror)
+        return cls(mean, scales, may_have_rivals(mean, scales), size, mirror)
 
     @property
     def far(self) -> Array:

@@ -18,6 +18,7 @@ from .newton import Point
 # The lift's excess over d² is usually 4e-4 of the squared imbalance. It is far more on the verge of
 # having rivals, where the minimum is flat. experiments/tolerance.py tries these two margins.
 _PER_IMBALANCE, _AT_THE_VERGE = 0.03, 1.0
+_MOST_ROWS = 32**2  # Up to 31 axes, the products in `_couplings` stay on lanes.
 _SERIES_RADIUS = 1e-6  # Outside it, the quotient in `between` keeps ten digits.
 
 
@@ -61,7 +62,7 @@ def _couplings(modes: _Modes, mean: Array, scales: Array) -> Array:
     """Column i is μᵢ times the last column of (top diag(weightsᵢ) topᵀ)⁻¹. Each i gets a lane."""
     order, lanes = len(modes.top), mean.shape[1]
     squares = (modes.top[:, None] * modes.top[None]).reshape(order**2, -1, lanes)
-    grams = dense.inner_products(squares, weights(scales, modes.growths)[1], most=2**10)
+    grams = dense.inner_products(squares, weights(scales, modes.growths)[1], most=_MOST_ROWS)
     factor = dense.cholesky(grams.reshape(order, order, -1))
     last = dense.identity(factor)[-1] * (mean.reshape(-1) / factor[-1, -1])[None]
     return dense.solve_transposed(factor, last).reshape(order, *mean.shape)

@@ -22,8 +22,7 @@ _MAX_REACH = 1e4  # Past this, squaring K loses more than ten digits allow.
 
 def suits(mean: Array, scales: Array) -> Array:
     """Where geodesics nearly tie, a very small pair could choose the wrong one."""
-    alone = frame.nearness_to_rivals(mean, scales) <= 1
-    return alone & (frame.reach(mean, scales) < _MAX_REACH)
+    return ~frame.may_have_rivals(mean, scales) & (frame.reach(mean, scales) < _MAX_REACH)
 
 
 def _squared_length(mean: Array, scales: Array, twist: Array) -> tuple[Array, Array]:
