@@ -78,8 +78,9 @@ def each_item[F: Kernel](*static: str) -> Callable[[F], F]:
         def call(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             options = {name: given.pop(name) for name in static if name in given}
-            if not all(isinstance(x, Batch) for x in given.values()):
-                return whole(*args, **kwargs)
+            hinted = ((x, signature.parameters[name].annotation) for name, x in given.items())
+            if not all(isinstance(x, Batch) and isinstance(x, hint) for x, hint in hinted):
+                return whole(*args, **kwargs)  # It raises for a wrong type.
             check.broadcast_batches(**{name: x.batch_shape for name, x in given.items()})
             items = check.in_one_dtype(tuple(given.values()))
             positional = Bound(_by_name, Bound(function, **options), tuple(given))

@@ -227,7 +227,7 @@ def test_a_second_process_reuses_compiled_code_and_replaces_what_is_damaged(jaxg
         done = in_a_process(tmp_path / "cache", *COMMAND)
         assert (done.returncode, done.stderr) == (0, b"")
         return done.stdout, {
-            p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/*crossing*cache")
+            p: p.stat().st_mtime_ns for p in tmp_path.glob("cache/jit__run-*-cache")
         }
 
     output, entries = run()

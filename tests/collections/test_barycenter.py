@@ -98,7 +98,7 @@ def test_gradients_in_items_and_weights(metric):
 
     def size(x):
         p = gm.Gaussian.from_cholesky(items.mean * x[:3, None], items.chol * x[3:6, None, None])
-        centre = gm.barycenter(p, x[6:], metric=metric)
+        centre = gm.barycenter(p, x[6:], metric=metric, rtol=0)  # Differences need every digit.
         return centre.mean.sum() + centre.cov.sum()
 
     run, x = jax.jit(jax.value_and_grad(size)), np.r_[np.ones(6), 0.3, 0.7, 0]

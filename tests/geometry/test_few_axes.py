@@ -164,5 +164,7 @@ def test_a_large_pair_has_the_velocity_that_made_it():
     close(tangent, gm.Tangent(*velocity), 0, 1e-9)
     there, back = (find(*ends, 1e-10).geodesic for ends in ((p, q), (q, p)))
     close(there.at_q, back.at_p, 0, 1e-9)
-    # With `single` there is no solve at full size, so these came from the small pair alone.
-    close(find(p, q, 1e-10, multistart.single).value, lengths**2, 1e-11)
+    # With `single` there is no solve at full size. Only the farthest pair needs one.
+    alone = np.asarray(find(p, q, 1e-10, multistart.single).value)
+    close(alone[:-1], lengths[:-1] ** 2, 1e-11)
+    assert np.isnan(alone[-1])
