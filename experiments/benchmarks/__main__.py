@@ -5,6 +5,7 @@ import sys
 
 PARTS = (
     "real_data",
+    "compiling",
     "targets",
     "survey",
     "building_blocks",
