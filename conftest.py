@@ -24,7 +24,7 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 # Linux gives a process 65,530 memory maps, and XLA crashes when it cannot have another. Each
 # compiled kernel takes three, and JAX keeps them all.
-MAPS, FREED_PAST, MOST_MAPS = Path("/proc/self/maps"), 22_000, 65_530 // 2
+MAPS, FREED_PAST, MOST_MAPS = Path("/proc/self/maps"), 40_000, 55_000
 
 
 def pytest_unconfigure():

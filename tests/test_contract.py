@@ -61,9 +61,25 @@ P, Q = wishart(0, N, K), wishart(1, N, K)
 LAST = "JACOBI_SUMS", "WRITTEN_SUMS", "ELIMINATION", "UNROLLED", "POLYNOMIAL"
 ORDERS = sorted({K, 3, FEW_UNKNOWNS + 1, *(getattr(methods, name) + 1 for name in LAST)})
 
-each = pytest.mark.parametrize(
-    "entry",
-    [pytest.param(e, id=e.f.__name__, marks=pytest.mark.xdist_group(e.f.__name__)) for e in TABLE],
+# These are made of others in the table, so one k is enough for their derivatives.
+COMPOSITE = lower_bound, upper_bound, gm.dodson, gm.jeffreys, gm.hellinger
+IN_BOUNDS = lower_bound, upper_bound, gm.arc, gm.chord, gm.calvo_oller, gm.covariance_distance
+
+
+def case(entry, *k):
+    """Tests that share compiled code are sent to one worker."""
+    group = pytest.mark.xdist_group("bounds" if entry.f in IN_BOUNDS else entry.f.__name__)
+    return pytest.param(entry, *k, id="-".join([*map(str, k), entry.f.__name__]), marks=group)
+
+
+def orders(entry):
+    """Only the solver treats the k at `FEW_UNKNOWNS` differently from the next."""
+    return [k for k in ORDERS if k != FEW_UNKNOWNS or entry.f is gm.fisher_rao]
+
+
+each = pytest.mark.parametrize("entry", [case(e) for e in TABLE])
+each_method = pytest.mark.parametrize(
+    ("entry", "k"), [case(e, k) for e in TABLE for k in orders(e)]
 )
 
 
@@ -103,8 +119,7 @@ def geodesics(k):
     )
 
 
-@each
-@pytest.mark.parametrize("k", ORDERS)
+@each_method
 def test_values_for_each_method(entry, k):
     p, _, _, q, lengths = geodesics(k)
     d = np.asarray(entry.f(p, q))
@@ -121,12 +136,8 @@ def test_values_for_each_method(entry, k):
 
 @pytest.mark.parametrize(
     ("entry", "k"),
-    [
-        pytest.param(e, k, id=f"{k}-{e.f.__name__}", marks=pytest.mark.xdist_group(e.f.__name__))
-        for e in TABLE
-        # A derivative takes no shortcut, so the last k adds nothing. `bounds` picks among others.
-        for k in ([3] if e.f in (lower_bound, upper_bound) else ORDERS[1:-1])
-    ],
+    # A derivative takes no shortcut, so the last k adds nothing.
+    [case(e, k) for e in TABLE for k in ([3] if e.f in COMPOSITE else orders(e)[1:-1])],
 )
 def test_derivatives_for_each_method(entry, k):
     p, v, _, q, _ = geodesics(k)
@@ -140,6 +151,7 @@ def test_derivatives_for_each_method(entry, k):
     close(change, slope(along, 0.0, 1.0), 1e-5, 1e-8)
 
 
+@pytest.mark.xdist_group("fisher_rao")
 @pytest.mark.parametrize("k", ORDERS)
 def test_exp_and_log_for_each_method(k):
     p, v, _, q, _ = geodesics(k)
@@ -147,8 +159,7 @@ def test_exp_and_log_for_each_method(k):
     close(gm.exp(p, v), q, 0, 1e-10)
 
 
-@each
-@pytest.mark.parametrize("k", ORDERS)
+@each_method
 def test_geometry(entry, k):
     rng, f, (p, _, halfway, q, _) = np.random.default_rng(0), entry.f, geodesics(k)
     d = f(p, q)

@@ -115,9 +115,10 @@ def test_a_memory_mapped_output_with_progress(tmp_path):
 
 
 ON_THREADS = """
-import sys, jax, numpy as np, jaxgm as gm
+import os, sys, jax, numpy as np, jaxgm as gm
 from tests.helpers import wishart
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_compilation_cache_dir", os.environ["JAXGM_TEST_CACHE"])
 np.save(sys.argv[1], gm.pairwise(gm.fisher_rao, wishart(0, 40, 32), wishart(1, 30, 32)))
 """
 

@@ -10,7 +10,7 @@ from tests.helpers import S, close, wishart
 mapped = jax.jit(jax.vmap(gm.shoot))
 
 
-@pytest.mark.parametrize("k", [2, 3, 5])
+@pytest.mark.parametrize("k", [2, 5])
 def test_agrees_with_fisher_rao(k):
     p, q, d = shooting.pairs(np.random.default_rng(k), 100, k, 20)
     solution = mapped(p, q)

@@ -22,8 +22,7 @@ def padded(*arrays):
 @pytest.mark.parametrize("k", sorted({len(case["mean_a"]) for case in CASES}))
 def test_reference_cases(k):
     def column(name):
-        values = np.array([case[name] for case in CASES if len(case["mean_a"]) == k])
-        return padded(values)[0] if k <= 3 else values
+        return np.array([case[name] for case in CASES if len(case["mean_a"]) == k])
 
     p, q = pair([column(name) for name in ("mean_a", "cov_a", "mean_b", "cov_b")])
     tolerance, solution = column("tolerance"), gm.solve(p, q)
@@ -44,7 +43,7 @@ def test_convention():
     close(gm.fisher_rao(*pair(padded([[0]], [[[1]]], [[0]], [[[4]]]))), 0.9802581435, 1e-10)
 
 
-@pytest.mark.parametrize("k", [1, 2, 3, 9, 16, 17, 33])
+@pytest.mark.parametrize("k", [1, 2, 3, 8, 16, 17, 33])
 def test_a_pair_embedded_in_any_dimension(k):
     """Extra variables that are the same in both change nothing, on either side of every method."""
     arrays = [
@@ -59,8 +58,7 @@ def test_a_pair_embedded_in_any_dimension(k):
     arrays[2][1, :m], arrays[3][1, :m, :m] = case["mean_b"], case["cov_b"]
     rotation = families.rotations(np.random.default_rng(k), 1, k)[0]
     arrays = [a @ rotation.T if a.ndim == 2 else rotation @ a @ rotation.T for a in arrays]
-    d = gm.fisher_rao(*pair(padded(*arrays) if k <= 3 else arrays))
-    close(d[:2], [18.55782992, case["distance"]], 1e-9)
+    close(gm.fisher_rao(*pair(arrays)), [18.55782992, case["distance"]], 1e-9)
 
 
 @pytest.mark.parametrize(("k", "n"), [(1, N), (2, N), (3, N), (16, 60)])
