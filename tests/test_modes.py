@@ -1,5 +1,7 @@
 """JAX's checking modes change no result."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -54,3 +56,11 @@ def test_a_mode_that_is_off_in_a_scope_is_off_in_every_thread(name):
     assert np.isnan(table).any()
     assert np.isinf(table).any()
     np.testing.assert_array_equal(table, expected)
+
+
+@pytest.mark.parametrize("mode", [jax.disable_jit, partial(jax.transfer_guard, "disallow")])
+def test_a_batch_without_jit_or_without_transfers(mode):
+    p, q = wishart(0, 5, 1), wishart(1, 5, 1)
+    with mode():
+        found = gm.mean_distance(p, q)
+    close(found, gm.mean_distance(p, q))

@@ -53,9 +53,8 @@ def _centres(
         centres = traits.centre(groups)
         return centres, abs(centres.chol) < np.inf
     assert traits.geometry
-    return descend(
-        traits.geometry, check.tolerance(traits.rtol, items.dtype), groups, centres, steps
-    )
+    rtol = check.tolerance(traits.rtol, items.dtype)
+    return descend(traits.geometry, rtol, groups, centres, steps)
 
 
 _compiled_centres = jit(0)(_centres)
@@ -102,11 +101,9 @@ def _refilled(
         return labels, centres
     worst, labels = np.argsort(-weights * costs, kind="stable")[: len(empty)], labels.copy()
     labels[worst] = empty
-    taken = np.zeros(len(centres), int)
+    taken = np.full(len(centres), -1)
     taken[empty] = worst
-    return labels, select_rows(
-        np.isin(np.arange(len(centres)), empty), rows_of(items, taken), centres
-    )
+    return labels, select_rows(taken >= 0, rows_of(items, taken), centres)
 
 
 def _lloyd(
@@ -128,9 +125,8 @@ def _lloyd(
         reached = steady and done
         stuck = steady and not reached
     inertia = jnp.asarray(weights @ costs, items.dtype)
-    return Clustering(
-        jax.device_put(centres), jax.device_put(labels), inertia, steady and reached, step
-    )
+    centres, found = jax.device_put((centres, labels))
+    return Clustering(centres, found, inertia, steady and reached, step)
 
 
 def kmeans(

@@ -48,9 +48,8 @@ def _every_pair(metric: Metric, k: int, queries: Any, database: Any) -> tuple[Ar
             return best.offered(distances, jnp.where(new, index, NONE)), None
 
         empty = Shortlist.empty((k,), jax.eval_shape(table, jnp.int32(0)).dtype)
-        return loops.scan(
-            step, loops.varying(empty, query, database), jnp.arange(blocks, dtype=jnp.int32)
-        )[0]
+        numbers = loops.varying(jnp.arange(blocks, dtype=jnp.int32), query, database)
+        return loops.scan(step, empty, numbers)[0]
 
     return lax.map(one, queries, batch_size=max(1, pairs // width)).result()
 

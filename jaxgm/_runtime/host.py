@@ -20,6 +20,8 @@ from .pieces import Box, Job, Piece, aligned, boxes, shape_of
 from .progress import progress_bar
 from .threads import on_cores
 
+_GUARD: Any = jax.transfer_guard_host_to_device  # It would take a piece for a transfer.
+
 
 def _in_reach(leaf: Any) -> bool:
     if isinstance(leaf, jax.core.Tracer):
@@ -31,7 +33,8 @@ def suits(*values: Any) -> bool:
     """Whether these are concrete, not empty and in the host's memory, under no transformation."""
     leaves = jax.tree.leaves(values)
     filled = all(getattr(leaf, "size", 1) for leaf in leaves)
-    return is_eager() and on_cpu() and filled and all(map(_in_reach, leaves))
+    guarded = _GUARD.value not in (None, "allow")
+    return is_eager() and on_cpu() and filled and not guarded and all(map(_in_reach, leaves))
 
 
 def beside(given: Any, results: Any) -> Any:

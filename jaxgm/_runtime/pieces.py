@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import sizes
@@ -53,7 +54,7 @@ def cut_down(shape: Shape, part: Shape, most: int) -> Shape:
 
 @jit(0, 1)
 def _run(kernel: Kernel, lanes: int, piece: "Piece") -> Any:
-    return run_on_rows(kernel, lanes, *piece)
+    return run_on_rows(kernel, lanes, *jax.tree.map(jnp.asarray, piece))  # For `disable_jit`.
 
 
 class Piece(NamedTuple):

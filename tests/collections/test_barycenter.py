@@ -151,3 +151,13 @@ def test_kmeans_on_duplicates_and_with_restarts():
     close(gm.pairwise(gm.kl, items, best.centers).min(1).sum(), best.inertia)
     with pytest.raises(ValueError, match="there are 90"):
         gm.kmeans(key, items, 91)
+
+
+def test_kmeans_where_the_host_cannot_run_it():
+    """So it is on an accelerator. Here a transformation is in force instead."""
+    key, items = jax.random.key(0), wishart(0, 30, K)
+
+    def inertia(scale):
+        return scale * gm.kmeans(key, items, 3, metric=gm.wasserstein).inertia
+
+    close(jax.grad(inertia)(1.0), inertia(1.0), 1e-9)
