@@ -75,4 +75,5 @@ def test_the_docs_name_files_and_functions_that_exist():
         paths = [*ROOT.glob(name), *(ROOT / "jaxgm").glob(f"**/{name}")]
         assert paths, name
         if function:
-            assert any(f"def {function}(" in p.read_text(encoding="utf-8") for p in paths), function
+            sources = "".join(path.read_text(encoding="utf-8") for path in paths)
+            assert re.search(rf"def {function}[(\[]", sources), function
