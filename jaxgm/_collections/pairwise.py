@@ -65,9 +65,8 @@ def _in_a_loop(metric: Metric, upper: bool, xs: Any, ys: Any) -> Array:
         tile = jax.checkpoint(tile, prevent_cse=False)
     table = jnp.zeros((len(xs), len(ys)), jax.eval_shape(tile, corners[0]).dtype)
     table = loops.varying(table, xs, ys)
-    return loops.scan(lambda table, at: (_place(table, tile(at), at, upper), None), table, corners)[
-        0
-    ]
+    table, _ = loops.scan(lambda old, at: (_place(old, tile(at), at, upper), None), table, corners)
+    return table
 
 
 @jax.jit(static_argnums=(0, 1, 2))

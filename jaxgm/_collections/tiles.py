@@ -48,7 +48,7 @@ class Tiles:
             yield from (each if self.traits.declared else map)(function, parts)
 
     def _shape(self) -> Shape:
-        whole = tuple(1 << (len(x) - 1).bit_length() for x in (self.xs, self.ys))
+        whole = tuple(sizes.ceiling_power(2, len(x)) for x in (self.xs, self.ys))
         return cut_down(whole, whole, pairs_per_tile(self.xs, self.ys))
 
     def _tile(self, box: Box, shape: Shape, upper: bool) -> np.ndarray:

@@ -156,7 +156,8 @@ def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> 
     All the passes are one loop, so the kernel is compiled once. The results have `most` rows.
     """
     lane, zero = jnp.arange(width, dtype=jnp.int32), jnp.int32(0)
-    outputs, may_defer = jax.eval_shape(lambda: kernel(zero, *fetch(lane)))
+    sample = fetch(lane)  # Only its types are used.
+    outputs, may_defer = jax.eval_shape(lambda: kernel(zero, *sample))
 
     def visit(state: tuple[_Queue, Any]) -> tuple[_Queue, Any]:
         (items, count, cursor, kept, effort), results = state
@@ -181,7 +182,7 @@ def _visit(kernel: Kernel, fetch: Kernel, width: int, total: Any, most: int) -> 
     results = jax.tree.map(lambda o: jnp.zeros((most, *o.shape[:-1]), o.dtype), outputs)
     items = jnp.arange(0 if may_defer is None else most + width, dtype=jnp.int32)
     queue = _Queue(items, jnp.int32(total), zero, zero, jnp.int32(HURRIED))
-    state = loops.varying((queue, results), fetch(lane))
+    state = loops.varying((queue, results), sample)
     return loops.while_loop(lambda state: state[0].length > 0, visit, state)[1]
 
 

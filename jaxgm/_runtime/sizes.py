@@ -15,6 +15,14 @@ def floor_power_of_two(n: int) -> int:
     return 1 << max(1, n).bit_length() - 1
 
 
+def ceiling_power(base: int, n: int) -> int:
+    """The least power of `base` that is at least `n`."""
+    power = 1
+    while power < n:
+        power *= base
+    return power
+
+
 def even_split(total: int, most: int) -> tuple[int, int]:
     """The size and number of the fewest equal parts, of at most `most`, that cover `total`."""
     parts = max(1, -(-total // most))
@@ -60,7 +68,7 @@ def for_a_job(most: int, items: int) -> int:
 
     An accelerator works on every row. It gets the least power of 16 that holds the job.
     """
-    return most if on_cpu() else min(most, 16 ** max(2, -(-(items - 1).bit_length() // 4)))
+    return most if on_cpu() else min(most, max(256, ceiling_power(16, items)))
 
 
 def pool_rows(entries: int) -> int:
@@ -88,7 +96,7 @@ def least_share(entries: int, *, slow: bool) -> int:
 
 def group_rows(number: int, k: int) -> int:
     """What the host pads a number of centres to, so that few are compiled for: 1, 16, 64, 256..."""
-    return number if number == 1 or k > _LARGE else max(16, 4 ** -(-(number - 1).bit_length() // 2))
+    return number if number == 1 or k > _LARGE else max(16, ceiling_power(4, number))
 
 
 def block_rows(dim: int, points: int) -> int:

@@ -67,7 +67,5 @@ def follow(
     result = found.value, solver.turned(u, found.geodesic.at_p)
     result = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
     keeps = (found.status == 0) & usable & ~pair.rivals
-    return (
-        *result,
-        dense.select(keeps, new, Trail._make((0.0, unit, unit, unit))),
-    ), outcome.deferred
+    trail = dense.select(keeps, new, Trail._make((0.0, unit, unit, unit)))
+    return (*result, trail), outcome.deferred

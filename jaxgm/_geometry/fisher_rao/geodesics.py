@@ -31,7 +31,8 @@ def _finder(search: Search, rtol: float) -> Kernel:
         light, full = (
             Bound(solver.shortest_geodesic, s, rtol, axes) for s in (multistart.single, search)
         )
-        return batched_in_passes(full, PAIR, *[light] * (k <= _TRIED_TWICE))
+        lighter = [light] if k <= _TRIED_TWICE else []
+        return batched_in_passes(full, PAIR, *lighter)
 
     def run(p: Gaussian, q: Gaussian) -> solver.Found:
         pairs = math.prod(batch_shape(PAIR, (p, q)))

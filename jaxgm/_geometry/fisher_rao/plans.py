@@ -14,7 +14,7 @@ _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
 # Under `jit`, every stage compiles a solver. A small pair repays that past this k, or for this many
 # pairs. The shortcut repays it within ten calls if the batch has this many entries.
 _LARGE, _MANY, _MANY_ENTRIES = 32, 256, 2**20
-_HOST_ENTRIES = 2**17  # A job with fewer takes under 0.1 s without any of them.
+_HOST_ENTRIES = 2**17  # A job with fewer is too brief to repay compiling them.
 
 
 class Plan(NamedTuple):
