@@ -89,7 +89,8 @@ def main():
     for k, share in shares.items():
         pairs = as_pairs(*draw(rng, int(share * args.pairs), k))
         exact = distances(pairs)
-        found = {r: distances(pairs, r, plans.on_the_host(k, r, float)) for r in (DEFAULT, 1e-4)}
+        plan = partial(plans.on_the_host, k, dtype=float, pairs=args.pairs)
+        found = {rtol: distances(pairs, rtol, plan(rtol)) for rtol in (DEFAULT, 1e-4)}
         worst = (f"{np.nanmax(abs(d / exact - 1)) / rtol:.2g}" for rtol, d in found.items())
         row(k, f"{len(exact):,}", *worst, np.isnan([exact, *found.values()]).any(0).sum())
 
