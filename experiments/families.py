@@ -119,3 +119,33 @@ def several_geodesics(rng, n, k):
     frame = np.linalg.cholesky(cov) @ rotations(rng, n, k)
     factor = frame * scales[:, None]
     return mean, cov, mean + (frame @ offset[..., None])[..., 0], factor @ factor.mT
+
+
+def table(rng, count, dim, rounded, separation=6.0):
+    """Clusters as a real table has them, and their labels.
+
+    Their sizes are unequal, and their axes up to 10 : 1, rotated. Each is `separation` deviations
+    from its nearest, along the line between their centres. The columns are in units from 1e-6 to
+    1e6, and may be `rounded` to about a deviation.
+    """
+    shapes = factors(rng, count if rng.random() < 0.7 else 1, dim, rng.uniform(1, 10) ** 2)
+    shapes = np.broadcast_to(shapes, (count, dim, dim)) * 2 ** rng.uniform(-0.5, 0.5, (count, 1, 1))
+    centres, reach = [np.zeros(dim)], 1.0
+    while len(centres) < count:
+        trial = reach * rng.standard_normal(dim)
+        lines = np.array(centres)[:, None] - trial
+        pair = shapes[: len(centres)], shapes[len(centres)]
+        deviations = np.maximum(*(np.linalg.norm(lines @ shape, axis=(1, 2)) for shape in pair))
+        if ((lines**2).sum((1, 2)) >= separation * deviations).all():
+            centres.append(trial)
+        else:
+            reach *= 1.005
+    sizes = max(25, 3 * dim) * rng.choice([1, 2, 4]) * 4 ** rng.random(count)
+    labels = rng.permutation(np.repeat(np.arange(count), sizes.astype(int)))
+    x = np.array(centres)[labels]
+    for k, shape in enumerate(shapes):
+        x[labels == k] += rng.standard_normal(((labels == k).sum(), dim)) @ shape.T
+    if rounded:
+        step = np.sqrt((shapes**2).sum(2).mean(0)) * rng.uniform(0.7, 1.2, dim)
+        x = np.round(x / step) * step
+    return (x + 20 * rng.standard_normal(dim)) * 10 ** rng.uniform(-6, 6, dim), labels

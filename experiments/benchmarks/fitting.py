@@ -49,9 +49,9 @@ def em(rng):
         "first call",
     )
     met = []
-    for (n, dim, k), (ours, theirs, target) in itertools.product(
+    for (n, dim, k), (ours, theirs) in itertools.product(
         [(50_000, 16, 64), (1000, 2, 3), (20_000, 64, 8)],
-        [("full", "full", 4), ("diagonal", "diag", 2), ("spherical", "spherical", 2)],
+        [("full", "full"), ("diagonal", "diag"), ("spherical", "spherical")],
     ):
         x = families.clusters(rng, 1.5 * rng.standard_normal((k, dim)), n // k + 1)[0][:n]
         unit = {"full": np.eye(dim), "diag": np.ones(dim), "spherical": 1.0}[theirs]
@@ -70,9 +70,9 @@ def em(rng):
         settings = {"covariance": ours, "init": init, "max_steps": 20, "tol": 0}
         fit, first, seconds = timed(partial(gm.fit.em, jax.random.key(0), x, k, **settings))
         np.testing.assert_allclose(fit.log_likelihood, peer.score(x), 1e-6)
-        target *= n == 50_000
+        target = 4 if (n, ours) == (50_000, "full") else 2
         times = f"{theirs:.3f} s", f"{seconds:.3f} s", f"{theirs / seconds:.1f}x"
-        row(f"{n:,} x {dim}", k, ours, *times, f"{target}x" if target else "", f"{first:.1f} s")
+        row(f"{n:,} x {dim}", k, ours, *times, f"{target}x", f"{first:.1f} s")
         met.append(theirs / seconds >= target)
     return all(met)
 

@@ -101,7 +101,7 @@ def group_rows(number: int, k: int) -> int:
 
 def block_rows(dim: int, points: int) -> int:
     """The points in a block of a fit."""
-    most = min(2**13, max(256, 2**17 // dim)) if on_cpu() else max(1, 2**24 // dim)
+    most = min(2**13, max(256, 2**19 // dim)) if on_cpu() else max(1, 2**24 // dim)
     return for_a_job(most, points)
 
 

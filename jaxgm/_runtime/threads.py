@@ -66,7 +66,7 @@ _blas_limits: list[Any] = []
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """The limit is the whole process's, so the last to leave restores what the first one found."""
     with _blas_lock:
         _blas_limits.append(_blas().limit(limits=1))
@@ -83,7 +83,7 @@ def on_cores(entries: int, parts: int, *, slow: bool) -> Iterator[Callable[..., 
 
     For large ones OpenBLAS would start threads of its own, which fight ours for the cores.
     """
-    with _one_blas_thread() if parts > 1 and entries >= THREADED_BLAS**2 else nullcontext():
+    with one_blas_thread() if parts > 1 and entries >= THREADED_BLAS**2 else nullcontext():
         yield in_order if parts > 1 or slow else map
 
 

@@ -17,7 +17,7 @@ _LEAST_FOR_PRODUCTS = 3  # The least k at which a matrix product is the quicker 
 _MIN_POINTS = 32  # Fewer would starve it.
 
 
-def log_normal(squared_distance: Any, log_scale: Any, k: int) -> Any:
+def log_normal(squared_distance: Any, log_scale: Any, k: Any) -> Any:
     """The log of equation 1, from (x - μ)ᵀ Σ⁻¹ (x - μ) and log √|Σ|, in NumPy or JAX."""
     return -(squared_distance + k * math.log(2 * math.pi)) / 2 - log_scale
 

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,9 +69,12 @@ def drive(
     """Advance a run until it is done. A checkpoint resumes only the same `task` and points."""
     keeper = None
     if checkpoint is not None:
-        keeper = _Checkpoint(Path(checkpoint), task | {"points": points.digest()})
+        given = {"points": points.digest(), "resolution": points.resolution}
+        keeper = _Checkpoint(Path(checkpoint), task | given)
     with terminal_bar(progress is True, "steps") as bar:
         run = (keeper and keeper.resume()) or start()
+        run = run._replace(fit=replace(run.fit, n_points=points.counted))
+        points.adopt(run.fit.state)
         try:
             while not run.done:
                 if keeper and time.monotonic() >= keeper.due:

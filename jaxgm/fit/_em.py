@@ -18,16 +18,17 @@ from jaxgm._runtime.devices import by_rows, mesh_of, on_each_device, to_host
 from jaxgm._types import check
 from jaxgm._types.check import key_words, whole_number
 from jaxgm._types.mixture import Mixture, shares
+from . import _columns
 from ._driver import Progress, Run, digest, drive
-from ._passes import Pass
-from ._points import Points, as_weights, check_shape, standardised
-from ._result import NO_HISTORY, Fit, log_unit, settled
-from ._start import SAMPLE_ROWS, blank_state, from_mixture, seeded, seeding_rows
-from ._state import COVARIANCES, State
-from ._steps import Sums, expect, maximise
+from ._e_step import Sums, expect
+from ._em_start import from_mixture, seeded, seeding_rows
+from ._m_step import maximise
+from ._passes import em_steps
+from ._points import REGULARIZATION, Points, as_weights, check_shape
+from ._result import NO_HISTORY, Fit, settled
+from ._state import COVARIANCES, State, log_constant, standardised
 
 Covariance = Literal["full", "diagonal", "spherical"]
-REGULARIZATION = 1e-6
 MAX_FULL_DIMENSION = 1024  # A point has D² / 2 features.
 
 
@@ -64,31 +65,43 @@ def init(
     covariance: Covariance = "full",
     weights: ArrayLike | None = None,
     regularization: float = REGULARIZATION,
+    resolution: ArrayLike | None = None,
 ) -> State:
-    """A start for `step`, by k-means++ and ten steps of k-means. The arguments are `em`'s.
+    """A start for `step`, by k-means++ and k-means. The arguments are `em`'s.
 
     Its components are narrow, so the first step gives each the covariance of its cluster. This is a
     pure function for `jit` and `vmap`: bad values give NaN.
     """
     x, weights = _arrays(points, weights)
     _check_model(x.shape, n_components, covariance)
-    return _placed_init(n_components, covariance, key, x, weights, regularization)
+    if resolution is not None:
+        resolution = _columns.as_steps(resolution, x.shape[1], x.dtype)
+    return _placed_init(n_components, covariance, key, x, weights, regularization, resolution)
 
 
 @jax.jit(static_argnums=(0, 1))
 def _placed_init(
-    n_components: int, covariance: str, key: Array, x: Array, weights: Any, regularization: Array
+    n_components: int, covariance: str, key: Array, x: Array, weights: Any, *floors: Any
 ) -> State:
     start = partial(_init, n_components, covariance)
-    return on_each_device(start, mesh_of(None, x), key, x, _shares(x, weights), regularization)
+    return on_each_device(start, mesh_of(None, x), key, x, _shares(x, weights), *floors)
 
 
 def _init(
-    n_components: int, covariance: str, key: Array, x: Array, mass: Array, regularization: Array
+    n_components: int,
+    covariance: str,
+    key: Array,
+    x: Array,
+    mass: Array,
+    regularization: Array,
+    steps: Array | None,
 ) -> State:
     scale_key, sample_key, seed_key = jax.random.split(key, 3)
-    sample = x[jax.random.choice(scale_key, len(x), (SAMPLE_ROWS,), p=mass)]
-    blank = blank_state(sample, jnp.ptp(x, 0), regularization)
+    sample = x[jax.random.choice(scale_key, len(x), (_columns.SAMPLE_ROWS,), p=mass)]
+    if steps is None:
+        inspected = _columns.inspected_rows(*x.shape)
+        steps = _columns.recorded_steps(x[inspected], mass[inspected])
+    blank = _columns.blank_state(sample, jnp.ptp(x, 0), steps, regularization)
     ok = jnp.isfinite(x).all() & jnp.isfinite(mass).all()
     if len(x) > (rows := seeding_rows(n_components)):
         x, mass = x[jax.random.choice(sample_key, len(x), (rows,), p=mass)], jnp.ones(rows, x.dtype)
@@ -117,7 +130,7 @@ def step(
 def _step(mesh: Any, state: State, x: Array, weights: Array | None) -> tuple[State, Array]:
     def add_up(rows: tuple[Array, Array], state: State) -> Sums:
         x, mass = rows
-        return expect(state, 1, standardised(x, state), mass.astype(state.unit.dtype), len(x))[0]
+        return expect(state, standardised(x, state), mass.astype(state.unit.dtype), len(x))
 
     mass = _shares(x, weights)
     if x.shape[1] != len(state.origin):
@@ -125,7 +138,9 @@ def _step(mesh: Any, state: State, x: Array, weights: Array | None) -> tuple[Sta
             f"`points` must have the state's {len(state.origin)} columns, not {x.shape[1]}."
         )
     sums = by_rows(add_up, mesh, (x, mass), state, add=True)
-    return maximise(state, sums), sums.log_likelihood - log_unit(state)
+    return maximise(state, sums), sums.log_likelihood + (
+        mass.astype(state.unit.dtype) * log_constant(state, x)
+    ).sum()
 
 
 def _seed(key: Array, points: Points, n_components: int, covariance: str) -> State:
@@ -151,6 +166,7 @@ def em(
     max_steps: int = 500,
     tol: float = 1e-4,
     regularization: float = REGULARIZATION,
+    resolution: ArrayLike | None = None,
     progress: Progress = True,
     checkpoint: str | os.PathLike | None = None,
 ) -> Fit:
@@ -169,6 +185,8 @@ def em(
         max_steps: for each start.
         tol: stop once a step changes the mean log density by less than this, in nats.
         regularization: each variance gains this share of the squared gap between near points.
+        resolution: the step to which the values were rounded, for all columns or for each. Each
+            variance gains step² / 12. By default it is read from the values, and 0 means exact.
         progress: True shows a bar on a terminal. A function is given the Fit before each step.
         checkpoint: an .npz to save to along the way. The same call again resumes from it.
 
@@ -190,9 +208,8 @@ def em(
     }
     if init is not None and restarts > 1:
         raise ValueError("`init` is one start: pass it or `restarts`, not both.")
-    data = Points(points, weights, regularization)
-    counted = data.n if data.weights is None else int(np.count_nonzero(data.weights))
-    _check_model((counted, data.dim), n_components, covariance)
+    data = Points(points, weights, regularization, resolution)
+    _check_model((data.counted, data.dim), n_components, covariance)
 
     def start(restart: int = 0, best: dict[str, Any] | None = None) -> Run:
         if init is None:
@@ -201,16 +218,19 @@ def em(
             state = from_mixture(data.blank, init, covariance)
         if len(state.weights) != n_components:
             raise ValueError(f"`init` has {len(state.weights)} components, not {n_components}.")
-        return Run(Fit(to_host(state), NO_HISTORY, 0, False), (best or {}) | {"restart": restart})
+        fit = Fit(to_host(state), NO_HISTORY, 0, False, data.counted)
+        return Run(fit, (best or {}) | {"restart": restart})
 
     def advance(run: Run) -> Run:
         fit, memory, _ = run
-        scored, alive = Pass(data, fit.state).over_all(), fit.state.weights > 0
-        history = fit.history.plus(alive.sum(), scored.log_likelihood)
-        converged = settled(history, tol)
-        if not converged and fit.steps < max_steps:
-            return Run(Fit(scored.maximised(), history, fit.steps + 1, False), memory)
-        fit = replace(fit, state=fit.state.only(alive), history=history, converged=converged)
+        most = 1 if callable(progress) else max_steps - fit.steps + 1
+        last = fit.history.log_likelihood[-1] if fit.steps else -np.inf
+        counts, scores, before, after = em_steps(data, fit.state, most, last, tol)
+        history = fit.history.plus(counts, scores)
+        steps, converged = len(history.n_components) - 1, settled(history, tol)
+        if not converged and steps < max_steps:
+            return Run(replace(fit, state=after, history=history, steps=steps + 1), memory)
+        fit = replace(fit, state=before.live(), history=history, steps=steps, converged=converged)
         if memory["restart"] > 0:
             fit = max(Fit._from_arrays(memory), fit, key=lambda f: f.log_likelihood)
         if memory["restart"] + 1 == restarts:

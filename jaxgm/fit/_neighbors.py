@@ -22,6 +22,7 @@ Search = Callable[[np.ndarray, int], Finder]
 SearchName = Literal["exact", "faiss"]
 
 _QUERIES = 2048  # In one call.
+_BLOCK_ENTRIES = 2**17
 _HOST_PRODUCTS = 2**18  # Past this, BLAS starts threads, which then spin against XLA's.
 
 
@@ -108,6 +109,16 @@ def chosen(search: SearchName | Search) -> Search:
     if one_of("search", search, ("exact", "faiss"), "a function") == "faiss":
         needing("faiss", "faiss", 'search="faiss"')
     return exact if search == "exact" else by_faiss
+
+
+def squared_gaps(centres: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """‖μᵢ - μⱼ‖² for each i of `rows` [r] and each j in its row of `others` [r, m]."""
+    step = max(1, _BLOCK_ENTRIES // (others.shape[1] * centres.shape[1]))
+    parts = (
+        centres[others[i : i + step]] - centres[rows[i : i + step], None]
+        for i in range(0, len(rows), step)
+    )
+    return np.concatenate([np.einsum("ijk,ijk->ij", x, x) for x in parts]).astype(np.float64)
 
 
 def among_themselves(search: Search, means: np.ndarray, m: int) -> np.ndarray:

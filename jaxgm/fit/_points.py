@@ -1,7 +1,7 @@
 """The points of a fit: checked once, then served in blocks of one shape, from memory or disk."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +13,10 @@ from jaxgm._runtime.devices import to_host
 from jaxgm._runtime.sizes import block_rows, even_split, worker_count
 from jaxgm._runtime.threads import in_order
 from jaxgm._types import check, rounding
-from ._start import SAMPLE_ROWS, blank_state
-from ._state import State
+from . import _columns
+from ._state import State, standardised
 
+REGULARIZATION = 1e-6
 MAX_DIMENSION = 2**14
 _MIN_SHARE = 1024  # Fewer rows do not repay a thread.
 _MAX_KEPT_BYTES = 2**30  # Past this, blocks are made again for each pass.
@@ -31,12 +32,6 @@ class Block(NamedTuple):
     @property
     def count(self) -> np.int32:  # type: ignore[override]
         return np.int32(self.rows.stop - self.rows.start)
-
-
-def standardised(x: Any, state: State) -> Any:
-    """The origin is taken off before rounding, so that float64 points lose less."""
-    wide = x.astype(np.result_type(x.dtype, state.unit.dtype)) if isinstance(x, np.ndarray) else x
-    return ((wide - state.origin[None]) / state.unit).astype(state.unit.dtype)
 
 
 def check_shape(points: Any) -> None:
@@ -62,9 +57,20 @@ def as_weights(weights: Any, n: int, dtype: Any, *, raises: bool) -> Any:
 
 
 class Points:
-    """`blank` is a state with their standard coordinates and variance floor, and no components."""
+    """`blank` is a state with their standard coordinates and variance floor, and no components.
 
-    def __init__(self, points: Any, weights: Any, regularization: float) -> None:
+    If they are taken `as_given`, no column is found to be rounded or constant.
+    """
+
+    def __init__(
+        self,
+        points: Any,
+        weights: Any = None,
+        regularization: float = REGULARIZATION,
+        resolution: Any = None,
+        *,
+        as_given: bool = False,
+    ) -> None:
         if check.is_traced(points, weights):
             raise TypeError("This fit loops on the host. Under `jit`, use fit.init and fit.step.")
         if not 0 < regularization < np.inf:
@@ -78,13 +84,24 @@ class Points:
         if weights is not None:  # A mean of 1, without overflow.
             self.weights = self.weights / self.weights.max()
             self.weights /= self.weights.mean()
+        self.counted = self.n if weights is None else int(np.count_nonzero(self.weights))
         self.size = block_rows(self.dim, self.n)
         workers = min(worker_count(), -(-self.n // _MIN_SHARE))
         rows = -(-even_split(self.n, self.size * workers)[0] // workers)
         self.slices = [slice(i, min(i + rows, self.n)) for i in range(0, self.n, rows)]
-        self.blank = self._blank_state(regularization)
-        keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES
-        self._kept = list(map(self._block, self.slices)) if keeps else None
+        if resolution is not None:
+            resolution = np.asarray(_columns.as_steps(resolution, self.dim, self.dtype)).tolist()
+        self.resolution = resolution
+        self.blank = self._blank_state(regularization, as_given)
+        if as_given:
+            self.blank = self.blank._replace(floor=self.blank.added)
+        self._keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES
+        self._kept: dict[int, Block] = {}
+
+    def adopt(self, state: State) -> None:
+        """Serve the points in this state's coordinates. An earlier version may have saved it."""
+        if not all(map(np.array_equal, state[3:], self.blank[3:])):
+            self.blank, self._kept = state.with_components(None, None, None), {}
 
     def _extent(self) -> np.ndarray:
         low, high = np.full(self.dim, np.inf), np.full(self.dim, -np.inf)
@@ -98,12 +115,19 @@ class Points:
             raise ValueError("`points` has no spread: its rows are all the same point.")
         return high - low
 
-    def _blank_state(self, regularization: float) -> State:
+    def _steps(self, as_given: bool) -> np.ndarray:
+        if self.resolution is not None or as_given:
+            return np.array(self.resolution or [0.0] * self.dim)
+        rows = _columns.inspected_rows(self.n, self.dim)
+        weights = None if self.weights is None else self.weights[rows]
+        return _columns.recorded_steps(self.array[rows].astype(np.float64), weights)
+
+    def _blank_state(self, regularization: float, as_given: bool) -> State:
         extent = self._extent()
-        sample = self.array[self.draw(np.random.default_rng(0), SAMPLE_ROWS)]
+        sample = self.array[self.draw(np.random.default_rng(0), _columns.SAMPLE_ROWS)]
         rounding.check_points(sample, extent)
-        sample, extent = (check.cast(x, self.dtype) for x in (sample, extent))
-        return to_host(blank_state(sample, extent, self.dtype.type(regularization)))
+        arrays = (check.cast(x, self.dtype) for x in (sample, extent, self._steps(as_given)))
+        return to_host(_columns.blank_state(*arrays, self.dtype.type(regularization)))
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows in proportion to their weights, with replacement, in order."""
@@ -117,12 +141,14 @@ class Points:
         mass = np.ones(rows.stop - rows.start) if self.weights is None else self.weights[rows]
         return mass.astype(self.dtype)
 
-    def _block(self, rows: slice) -> Block:
-        arrays = self.rows(rows), self.mass(rows)
-        return Block(rows, *(jax.device_put(padded(x, self.size, 0)) for x in arrays))
-
-    def _blocks(self, part: slice) -> Iterator[Block]:
-        return iter(self._kept[part]) if self._kept else map(self._block, self.slices[part])
+    def block(self, rows: slice) -> Block:
+        """For one of the `slices`."""
+        if (block := self._kept.get(rows.start)) is None:
+            arrays = padded((self.rows(rows), self.mass(rows)), self.size, 0)
+            block = Block(rows, *jax.device_put(arrays))
+            if self._keeps:
+                self._kept[rows.start] = block
+        return block
 
     def fold(self, add: Callable[[Any, Block], Any], start: Callable[[], Any]) -> list[Any]:
         """Each core's `total = add(total, block)` over its share of the blocks."""
@@ -130,8 +156,8 @@ class Points:
 
         def work(worker: int) -> Any:
             total = start()
-            for block in self._blocks(slice(worker, None, workers)):
-                total = jax.block_until_ready(add(total, block))
+            for rows in self.slices[worker::workers]:
+                total = jax.block_until_ready(add(total, self.block(rows)))
             return total
 
         return list(in_order(work, range(workers))) if workers > 1 else [work(0)]

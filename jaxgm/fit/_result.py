@@ -18,9 +18,8 @@ from jaxgm._runtime.sizes import block_rows
 from jaxgm._runtime.threads import in_order
 from jaxgm._types import Mixture, check
 from . import _storage
-from ._points import standardised
-from ._state import State
-from ._steps import expect
+from ._e_step import scored
+from ._state import State, log_constant, parameter_count, standardised
 
 
 class History(NamedTuple):
@@ -29,7 +28,7 @@ class History(NamedTuple):
     n_components: np.ndarray
     log_likelihood: np.ndarray
 
-    def plus(self, n_components: int, log_likelihood: float) -> "History":
+    def plus(self, n_components: Any, log_likelihood: Any) -> "History":
         return History(*map(np.append, self, (n_components, log_likelihood)))
 
 
@@ -40,15 +39,19 @@ def settled(history: History, tol: float) -> bool:
     return any(abs(np.diff(history.log_likelihood[-2:])) < tol)
 
 
-def log_unit(state: State) -> Any:
-    """What a log density in standard coordinates exceeds the data's own by."""
-    return len(state.origin) * (jnp if check.is_traced(state) else np).log(state.unit)
+class Choice(NamedTuple):
+    """A model that `auto` weighed. Differences in `log_evidence` are log odds, in nats."""
+
+    n_components: int
+    covariance: str
+    log_evidence: float
 
 
-@jax.jit
-def _score(state: State, x: Array, count: Array) -> tuple[Array, Array]:
-    log_density, best, _ = expect(state, 0, x, jnp.ones(len(x), x.dtype), count)[1]
-    return log_density - log_unit(state), jnp.where(jnp.isnan(log_density), -1, best)
+@jax.jit(static_argnums=0)
+def _score(wanted: str, state: State, z: Array, count: Array) -> Array:
+    shares, (log_density, best, _) = scored(state, z, count)
+    best = jnp.where(jnp.isnan(log_density), -1, best)
+    return {"log_prob": log_density, "predict": best, "predict_proba": shares}[wanted]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,12 +63,17 @@ class Fit:
         history: `.n_components` and `.log_likelihood`, from the start to the last step.
         steps: how many M steps were taken.
         converged: whether the fit stopped by its own rule, and not at `max_steps`.
+        n_points: how many were fitted, leaving out those of weight 0.
+        choices: from `auto`, the best models that it found, beginning with this one. Each has
+            `.n_components`, `.covariance` and `.log_evidence`.
     """
 
     state: State
     history: History
     steps: int
     converged: bool
+    n_points: int = 0
+    choices: tuple[Choice, ...] = ()
 
     def __repr__(self) -> str:
         return (
@@ -104,33 +112,53 @@ class Fit:
         scores = self.history.log_likelihood
         return float(scores[self.steps]) if len(scores) > self.steps else math.nan
 
-    def _scored(self, x: ArrayLike, which: int) -> Array:
+    @property
+    def bic(self) -> float:
+        """p log n - 2 log L, for p parameters, as in scikit-learn: less is better.
+
+        It is NaN for a file from before 0.3, which does not hold n.
+        """
+        n, each = (
+            self.n_points or math.nan,
+            parameter_count(self.state.covariance, int(self.state.dim)),
+        )
+        return (self.n_components * each - 1) * math.log(n) - 2 * n * self.log_likelihood
+
+    def _scored(self, x: ArrayLike, wanted: str) -> Array:
         points = check.as_array("x", x)
         dim = len(self.state.origin)
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
         rows, state = points.reshape(-1, dim), jax.device_put(self.state)
         size = block_rows(dim, len(rows))
-        if (is_traced(rows) or is_staging()) and len(rows):
-            scores = _score(state, standardised(rows, state), len(rows))
-            return scores[which].reshape(points.shape[:-1])
+
+        def finished(found: Any, rows: Any) -> Any:
+            return found + log_constant(self.state, rows) if wanted == "log_prob" else found
 
         def score(start: int) -> np.ndarray:
             block = np.asarray(rows[start : start + size])
             check.finite_rows("`x` at row", block, range(start, len(rows)))
             z = padded(standardised(block, self.state), size, 0)
-            return np.asarray(_score(state, z, np.int32(len(block)))[which])[: len(block)]
+            found = np.asarray(_score(wanted, state, z, np.int32(len(block))))
+            return finished(found[: len(block)], block)
 
-        parts = list(in_order(score, range(0, max(1, len(rows)), size)))
-        return jnp.asarray(np.concatenate(parts).reshape(points.shape[:-1]))
+        if (is_traced(rows) or is_staging()) and len(rows):
+            found = finished(_score(wanted, state, standardised(rows, state), len(rows)), rows)
+        else:
+            found = np.concatenate(list(in_order(score, range(0, max(1, len(rows)), size))))
+        return jax.device_put(found.reshape(points.shape[:-1] + found.shape[1:]))
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., D], in bounded memory. To differentiate, use `.mixture`."""
-        return self._scored(x, 0)
+        return self._scored(x, "log_prob")
 
     def predict(self, x: ArrayLike) -> Array:
         """The index of the most responsible component for each of `x` [..., D]."""
-        return self._scored(x, 1)
+        return self._scored(x, "predict")
+
+    def predict_proba(self, x: ArrayLike) -> Array:
+        """[..., K]: each component's responsibility for each of `x` [..., D]."""
+        return self._scored(x, "predict_proba")
 
     def save(self, path: str | os.PathLike) -> None:
         """Write an .npz that `fit.load` reads. An earlier file is replaced only by a whole one."""
@@ -144,13 +172,22 @@ class Fit:
             **{f"history_{name}": x for name, x in self.history._asdict().items()},
             "steps": self.steps,
             "converged": self.converged,
+            "n_points": self.n_points,
+            **{
+                f"choices_{name}": [getattr(x, name) for x in self.choices]
+                for name in Choice._fields
+            },
         }
 
     @classmethod
     def _from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Fit":
         state = State(*(arrays[name] for name in State._fields))
         history = History(*(arrays[f"history_{name}"] for name in History._fields))
-        return cls(state, history, int(arrays["steps"]), bool(arrays["converged"]))
+        account = int(arrays["steps"]), bool(arrays["converged"]), int(arrays.get("n_points", 0))
+        choices = (
+            np.asarray(arrays.get(f"choices_{name}", ())).tolist() for name in Choice._fields
+        )
+        return cls(state, history, *account, tuple(map(Choice, *choices)))
 
 
 def load(path: str | os.PathLike) -> Fit:

@@ -8,7 +8,9 @@ from jax import Array
 
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._runtime.chunks import padded, rows_of
+from jaxgm._runtime.compiling import is_traced
 from jaxgm._types import Gaussian, Mixture
+from jaxgm._types.density import log_normal
 
 COVARIANCES = "spherical", "diagonal", "full"  # `scales` has 1, 2 or 3 axes.
 
@@ -25,7 +27,8 @@ class State(NamedTuple):
         scales: standard deviations [K] or [K, D], or Cholesky factors [K, D, D].
         origin: [D].
         unit: a number.
-        floor: [D], what each step adds to the variances.
+        floor: [D], what each step adds to the variances. It is 0 for a column that was constant.
+            There every component has the same small variance, so even a sphere is flat.
     """
 
     weights: Any
@@ -39,6 +42,21 @@ class State(NamedTuple):
     def covariance(self) -> str:
         """The kind: "spherical", "diagonal" or "full"."""
         return COVARIANCES[self.scales.ndim - 1]
+
+    @property
+    def varying(self) -> Any:
+        """[D]: the columns that were not constant."""
+        return self.floor > 0
+
+    @property
+    def dim(self) -> Any:
+        """How many those are."""
+        return self.varying.sum(dtype=self.floor.dtype)
+
+    @property
+    def added(self) -> Any:
+        """`floor`, with the variance of each constant column."""
+        return self.floor + (self.floor == 0).astype(self.floor.dtype) * self.floor.max()
 
     @property
     def means(self) -> Array:
@@ -56,7 +74,10 @@ class State(NamedTuple):
     @property
     def mixture(self) -> Mixture:
         """The same as a `Mixture`, which holds D x D numbers for each component."""
-        chol = widened(jnp.asarray(self.unit * self.scales), "full", len(self.origin))
+        scales, dim = jnp.asarray(self.scales), len(self.origin)
+        if scales.ndim == 1:
+            scales = jnp.where(self.varying[None], scales[:, None], jnp.sqrt(self.added)[None])
+        chol = widened(self.unit * scales, "full", dim)
         return Mixture._unchecked(jnp.asarray(self.weights), Gaussian._unchecked(self.means, chol))
 
     def with_components(self, weights: Any, centres: Any, scales: Any) -> "State":
@@ -66,6 +87,35 @@ class State(NamedTuple):
         """The components `index`, with weights that sum to 1 again."""
         weights, centres, scales = rows_of(self[:3], index)
         return self.with_components(weights / weights.sum(), centres, scales)
+
+    def live(self) -> "State":
+        return self.only(self.weights > 0)
+
+
+def standardised(x: Any, state: State) -> Any:
+    """With 0 in the constant columns. The origin is taken off before rounding, to lose less."""
+    offsets = x - state.origin[None]
+    offsets *= (state.varying.astype(offsets.dtype) / state.unit)[None]
+    return offsets.astype(state.unit.dtype, copy=False)
+
+
+def log_constant(state: State, x: Any = None) -> Any:
+    """What a log density in the data's coordinates exceeds that of the `standardised` points by.
+
+    That is the same for all the points `x` [n, D], unless they stray in a constant column.
+    """
+    xp, flat = jnp if is_traced(state, x) else np, len(state.origin) - state.dim
+    variance, strays = state.floor.max(), 0
+    if x is not None:
+        offsets = xp.where(state.varying[None], 0, x - state.origin[None]).astype(variance.dtype)
+        strays = ((offsets / state.unit) ** 2).sum(1) / variance
+    in_those = log_normal(strays, flat * xp.log(variance) / 2, flat)
+    return in_those - len(state.origin) * xp.log(state.unit)
+
+
+def parameter_count(covariance: str, dim: int) -> int:
+    """Of one component, with its weight."""
+    return 1 + dim + {"spherical": 1, "diagonal": dim, "full": dim * (dim + 1) // 2}[covariance]
 
 
 def widened(scales: Array, covariance: str, dim: int) -> Array:

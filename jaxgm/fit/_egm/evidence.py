@@ -10,21 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._purge import squared_gaps
-from ._state import State
+from .._neighbors import squared_gaps
+from .._state import State
 
 
 class Prior(NamedTuple):
     """Variances lie about `within`, and means lie about `centre` with the variance `total`."""
 
     n: int
+    dim: float
     centre: np.ndarray
     within: Any
     total: float
 
     def log_concentration(self) -> float:
         """Low enough that a point in a tail, or a few that are near by chance, found no cluster."""
-        return -math.log(self.n) - len(self.centre) / 5
+        return -math.log(self.n) - self.dim / 5
 
     def shrinkage(self, size: np.ndarray) -> np.ndarray:
         """The variance of a mean once it has `size` points, as a share of that before."""
@@ -34,15 +35,16 @@ class Prior(NamedTuple):
 def prior_of(state: State, n: int) -> Prior:
     weights, centres = state.weights.astype(np.float64), state.centres.astype(np.float64)
     centre, within = weights @ centres, weights @ state.scales.astype(np.float64) ** 2
-    total = within + weights @ ((centres - centre) ** 2).mean(1)
-    return Prior(n, centre, min(total, within * n / max(1, n - len(weights))), total)
+    dim = float(state.dim)
+    total = within + weights @ ((centres - centre) ** 2).sum(1) / dim
+    return Prior(n, dim, centre, min(total, within * n / max(1, n - len(weights))), total)
 
 
 def _score(prior: Prior, size: np.ndarray, scatter: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """`scatter` is Σ ‖x - μ‖², and `offset` is ‖μ - centre‖²."""
     from scipy.special import gammaln  # Which `import jaxgm` should not wait for.
 
-    half, shrinkage = len(prior.centre) / 2, prior.shrinkage(size)
+    half, shrinkage = prior.dim / 2, prior.shrinkage(size)
     # The prior on the variance is worth one point.
     shape = half * (1 + size)
     rate = half + (scatter + shrinkage * size * offset) / (2 * prior.within)
@@ -54,7 +56,7 @@ def _score(prior: Prior, size: np.ndarray, scatter: np.ndarray, offset: np.ndarr
 def merge_gains(prior: Prior, state: State, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """[r, m]: the gain in score from merging each of `rows` with each in its row of `others`."""
     sizes = np.maximum(prior.n * state.weights.astype(np.float64), np.finfo(float).eps)
-    scatters = sizes * len(prior.centre) * state.scales.astype(np.float64) ** 2
+    scatters = sizes * prior.dim * state.scales.astype(np.float64) ** 2
     offsets = ((state.centres - prior.centre) ** 2).sum(1)
     i, j = rows[:, None], others
     size = sizes[i] + sizes[j]
@@ -62,7 +64,7 @@ def merge_gains(prior: Prior, state: State, rows: np.ndarray, others: np.ndarray
     scatter = scatters[i] + scatters[j] + between
     offset = np.maximum(sizes[i] * offsets[i] + sizes[j] * offsets[j] - between, 0) / size
     # Wide clusters elsewhere must not blur two narrow ones.
-    prior = prior._replace(within=np.minimum(prior.within, 4 * scatter / size / len(prior.centre)))
+    prior = prior._replace(within=np.minimum(prior.within, 4 * scatter / size / prior.dim))
     apart = sum(_score(prior, sizes[k], scatters[k], offsets[k]) for k in (i, j))
     return np.where(i == j, -np.inf, _score(prior, size, scatter, offset) - apart)
 
@@ -73,7 +75,7 @@ def is_needless(state: State, n: int, losses: np.ndarray) -> np.ndarray:
     It finds those made of strays from several clusters, which no one merge would mend.
     """
     sizes, prior = n * state.weights, prior_of(state, n)
-    of_mean = -len(prior.centre) / 2 * np.log(prior.shrinkage(sizes))
+    of_mean = -prior.dim / 2 * np.log(prior.shrinkage(sizes))
     cost = of_mean - prior.log_concentration() + sizes
     return (losses < cost) & (sizes < np.median(sizes) / 2)
 
@@ -94,6 +96,6 @@ def merged(state: State, near: np.ndarray, n: int) -> tuple[State, np.ndarray]:
     share = state.weights / weights[target]
     centres = np.zeros((len(weights), state.centres.shape[1]))
     np.add.at(centres, target, share[:, None] * state.centres)
-    spread = state.scales**2 + ((state.centres - centres[target]) ** 2).mean(1)
+    spread = state.scales**2 + ((state.centres - centres[target]) ** 2).sum(1) / state.dim
     arrays = weights, centres, np.sqrt(np.bincount(target, share * spread))
     return state.with_components(*(x.astype(state.unit.dtype) for x in arrays)), target

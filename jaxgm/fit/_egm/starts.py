@@ -1,16 +1,15 @@
-"""The many components that EGM and AGM start from."""
+"""The many components that EGM and AGM start from, unless they follow the paper."""
 
 from functools import partial
 
 import numpy as np
 
-from . import _neighbors
-from ._neighbors import Finder
-from ._phases import Method
-from ._points import Block, Points
-from ._purge import squared_gaps
-from ._start import NARROW, SAMPLE_ROWS
-from ._state import State
+from .._columns import SAMPLE_ROWS
+from .._em_start import NARROW
+from .._neighbors import Finder
+from .._points import Block
+from .._state import State
+from .method import Method, distinct, with_equal_weights
 
 _POINTS_PER_SEED = 16
 _FEW_SEEDS = 256  # Small data gets up to this many, at one for every four points.
@@ -30,10 +29,6 @@ def seed_count(method: Method) -> int:
     return count if count > _MOST_DENSE_SEEDS and method.is_sparse(dense) else dense
 
 
-def _distinct(rows: np.ndarray) -> np.ndarray:
-    return rows[list({row.tobytes(): i for i, row in enumerate(rows + 0)}.values())]
-
-
 def _gaps(x: np.ndarray, seeds: np.ndarray, find: Finder) -> np.ndarray:
     """The squared distance from each of `x` to its nearest seed."""
     steps = x - seeds[np.asarray(find(x))[:, 0]]
@@ -43,6 +38,7 @@ def _gaps(x: np.ndarray, seeds: np.ndarray, find: Finder) -> np.ndarray:
 def spread_out(method: Method) -> State:
     """Points drawn in rounds, each in proportion to its squared distance from the earlier ones."""
     points, rng, count = method.points, np.random.default_rng(method.seed), seed_count(method)
+    method.check_count(count)
     # A large vocabulary is better for following the density of the points.
     rounds = 1 if method.size and count > _MOST_DENSE_SEEDS else min(count, _SEEDING_ROUNDS)
     nearest = np.full(points.n, np.inf)
@@ -61,22 +57,10 @@ def spread_out(method: Method) -> State:
             break
         race = rng.exponential(size=len(open_rows)) / (nearest[open_rows] if seeds else 1)
         winners = np.argpartition(race, min(len(part), len(race)) - 1)[: len(part)]
-        seeds.append(_distinct(points.rows(np.sort(open_rows[winners]))))
+        seeds.append(distinct(points.rows(np.sort(open_rows[winners]))))
     centres = np.concatenate(seeds)
     find = method.search_among(len(centres))(centres, 1)
-    within = _gaps(points.rows(points.draw(rng, SAMPLE_ROWS)), centres, find).mean() / points.dim
-    return _equal_weights(points, centres, np.full(len(centres), NARROW * within))
-
-
-def one_for_each_point(method: Method) -> State:
-    """The paper's start: σ is the distance to the nearest other point."""
-    centres = _distinct(method.points.rows(slice(None)))
-    near = _neighbors.among_themselves(method.search_among(len(centres)), centres, 2)
-    gaps = squared_gaps(centres, np.arange(len(centres)), near).max(1)
-    return _equal_weights(method.points, centres, gaps)
-
-
-def _equal_weights(points: Points, centres: np.ndarray, variances: np.ndarray) -> State:
-    weights = np.full(len(centres), 1 / len(centres), points.dtype)
-    scales = np.sqrt(variances + points.blank.floor.mean()).astype(points.dtype)
-    return points.blank.with_components(weights, centres, scales)
+    within = (
+        _gaps(points.rows(points.draw(rng, SAMPLE_ROWS)), centres, find).mean() / points.blank.dim
+    )
+    return with_equal_weights(points, centres, np.full(len(centres), NARROW * within))

@@ -1,30 +1,29 @@
-"""Expanding and approximate Gaussian mixtures (Avrithis and Kalantidis, ECCV 2012)."""
+"""`egm` and `agm`."""
 
 import os
+from functools import partial
 from typing import Any
 
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxgm._runtime.devices import to_host
 from jaxgm._types import Mixture
 from jaxgm._types.check import key_words, whole_number
-from . import _neighbors, _seeds
-from ._driver import Progress, Run, digest, drive
-from ._em import REGULARIZATION
-from ._neighbors import Search, SearchName
-from ._phases import Method, first_memory
-from ._points import Points
-from ._result import NO_HISTORY, Fit
-from ._start import from_mixture
-
-MAX_DENSE_COMPONENTS = 2**17
+from .. import _neighbors
+from .._driver import Progress, Run, digest, drive
+from .._em_start import from_mixture
+from .._neighbors import Search, SearchName
+from .._points import Points
+from .._result import Fit
+from . import departures, iteration, published
+from .method import Method
 
 
 def _fit(
     key: Array,
     points: ArrayLike,
     init: Mixture | None,
+    resolution: ArrayLike | None,
     search: SearchName | Search,
     progress: Progress,
     checkpoint: str | os.PathLike | None,
@@ -39,30 +38,27 @@ def _fit(
         if settings[name] is not None:
             settings[name] = whole_number(name, settings[name], least)
     seed, finder = key_words(key), _neighbors.chosen(search)
-    data = Points(points, None, REGULARIZATION)
+    data = Points(points, resolution=resolution, as_given=settings["published"])
     if settings["tol"] is None:
-        settings["tol"] = data.dim * (1e-3 if settings["size"] else 1e-4)
+        settings["tol"] = int(data.blank.dim) * (1e-3 if settings["size"] else 1e-4)
     settings["tol"] = float(settings["tol"])
-    method = Method(data, seed, search=finder, **settings)
+    task = {"method": "agm" if settings["neighbors"] else "egm", "key": seed, "init": digest(init)}
+    task |= settings | {"search": search if isinstance(search, str) else "a function"}
+    rules = published.RULES if settings.pop("published") else departures.RULES
+    if settings["size"]:
+        rules = departures.down_to(settings["size"], rules)
+    method = Method(data, seed, rules=rules, search=finder, **settings)
     if (method.size or 0) > data.n:
         raise ValueError(f"`points` has {data.n} rows, fewer than the `size` of {method.size}.")
 
     def start() -> Run:
-        count = init.n_components if isinstance(init, Mixture) else _seeds.seed_count(method)
-        count = data.n if method.published and init is None else count
-        if count > MAX_DENSE_COMPONENTS and not method.is_sparse(count):
-            raise ValueError(
-                f"{count:,} components are past egm's limit of {MAX_DENSE_COMPONENTS:,}. Use agm."
-            )
-        if init is not None:
-            state = to_host(from_mixture(data.blank, init, "spherical"))
-        else:
-            state = (_seeds.one_for_each_point if method.published else _seeds.spread_out)(method)
-        return Run(Fit(state.only(state.weights > 0), NO_HISTORY, 0, False), first_memory())
+        if init is None:
+            return iteration.begin(method, rules.start(method))
+        state = from_mixture(data.blank, init, "spherical")
+        method.check_count(len(state.weights))
+        return iteration.begin(method, state)
 
-    task = {"method": "agm" if method.neighbors else "egm", "key": seed, "init": digest(init)}
-    task |= settings | {"search": search if isinstance(search, str) else "a function"}
-    return drive(start, method.advance, data, task, progress, checkpoint)
+    return drive(start, partial(iteration.advance, method), data, task, progress, checkpoint)
 
 
 def egm(
@@ -74,6 +70,7 @@ def egm(
     size: int | None = None,
     init: Mixture | None = None,
     published: bool = False,
+    resolution: ArrayLike | None = None,
     max_steps: int = 200,
     tol: float | None = None,
     progress: Progress = True,
@@ -94,6 +91,7 @@ def egm(
             `tau` then has no effect.
         init: a Mixture to start from. Each covariance becomes the sphere of the same trace.
         published: use the paper's start and purge, and no merges or splits.
+        resolution: as `em`'s. With `published` the default is 0.
         max_steps: over all the phases.
         tol: the final EM stops once a step changes the mean log density by less than this. The
             default is 1e-4 for each dimension, or 1e-3 with a `size`.
@@ -114,6 +112,7 @@ def agm(
     size: int | None = None,
     init: Mixture | None = None,
     published: bool = False,
+    resolution: ArrayLike | None = None,
     max_steps: int = 200,
     tol: float | None = None,
     progress: Progress = True,

@@ -1,0 +1,181 @@
+"""The log probability of points and their clusters, with the clusters' parameters integrated out.
+
+A cluster's mean is drawn from the Gaussian of all the points, and its precision from a Wishart
+distribution that is learnt from all the clusters. So a small cluster borrows the others' shape.
+The partition is drawn from a Dirichlet process.
+
+The columns are in B independent blocks of d: one block for full covariances, and blocks of one for
+diagonal ones. So points are [B, d, n], and a covariance is [B, d, d].
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxgm._types.density import log_normal
+
+_ZOOM = 3.0 / 4 ** np.arange(5)  # The steps of the grids on which the prior is sought, in logs.
+_GRID = np.arange(-2, 3)
+_RIDGE = 16 * np.finfo(float).eps
+_TOLL = 2.5  # In nats for each column. See `Whole.log_prior`.
+
+
+def cholesky(matrices: np.ndarray) -> np.ndarray:
+    """With a ridge at the level of rounding, which a far outlier can make larger than the floor."""
+    d = matrices.shape[-1]
+    if d == 1:
+        return np.sqrt(matrices)
+    return np.linalg.cholesky(matrices * (1 + _RIDGE * d * np.eye(d)))
+
+
+def _log_det(matrices: np.ndarray) -> np.ndarray:
+    """Of the whole block-diagonal matrix."""
+    return 2 * np.log(cholesky(matrices).diagonal(0, -2, -1)).sum((-2, -1))
+
+
+def whitener(matrices: np.ndarray) -> np.ndarray:
+    """An upper triangle is inverted without pivoting, so the columns' units cannot matter."""
+    factors = cholesky(matrices)
+    return np.linalg.inv(factors.mT).mT if matrices.shape[-1] > 1 else 1 / factors
+
+
+def _outer(x: np.ndarray) -> np.ndarray:
+    return x[..., :, None] * x[..., None, :]
+
+
+def _each(x: Any) -> np.ndarray:
+    """A number for each cluster, to multiply its matrix by."""
+    return np.asarray(x)[..., None, None, None]
+
+
+class Clusters(NamedTuple):
+    sizes: np.ndarray  # [K], in points.
+    means: np.ndarray  # [K, B, d].
+    scatters: np.ndarray  # [K, B, d, d]: Σ (x - mean)(x - mean)ᵀ.
+
+    @property
+    def freedom(self) -> np.ndarray:
+        """The degrees of freedom of each scatter."""
+        return np.maximum(self.sizes - 1, 0)
+
+    def merged(self, i: np.ndarray, j: np.ndarray) -> "Clusters":
+        """One for each pair (i, j)."""
+        sizes, step = self.sizes[i] + self.sizes[j], self.means[j] - self.means[i]
+        share = self.sizes[j] / sizes
+        between = _each(self.sizes[i] * share) * _outer(step)
+        means = self.means[i] + share[:, None, None] * step
+        return Clusters(sizes, means, self.scatters[i] + self.scatters[j] + between)
+
+
+class Whole(NamedTuple):
+    """What every partition of the same points shares."""
+
+    n: int
+    mean: np.ndarray
+    whitener: np.ndarray
+    floor: np.ndarray  # The covariance of each point about its recorded value.
+
+    @classmethod
+    def of(cls, x: np.ndarray, floor: np.ndarray) -> "Whole":
+        mean, blur = x.mean(-1), floor[..., None] * np.eye(x.shape[1])
+        centred = x - mean[..., None]
+        return cls(x.shape[-1], mean, whitener(centred @ centred.mT / x.shape[-1] + blur), blur)
+
+    def scatters(self, clusters: Clusters) -> np.ndarray:
+        return clusters.scatters + _each(clusters.freedom) * self.floor
+
+    def log_prior(self, sizes: np.ndarray) -> np.ndarray:
+        """Each cluster's term for a Dirichlet process of concentration 1 / n, less a toll.
+
+        Real clusters have heavier tails than a Gaussian. The toll keeps fewer points than there are
+        columns from founding a cluster on that alone.
+        """
+        dim = self.mean.size
+        toll = _TOLL * dim**2 / (dim + sizes)
+        return special.gammaln(np.maximum(sizes, 1)) - math.log(self.n) - toll
+
+
+def _log_gamma_ratio(nu: Any, freedom: np.ndarray, d: int) -> np.ndarray:
+    """log Γ_d((ν + freedom) / 2) - log Γ_d(ν / 2), less the powers of π."""
+    halves = (np.asarray(nu)[..., None] - np.arange(d)) / 2
+    return (special.gammaln(halves + freedom[..., None] / 2) - special.gammaln(halves)).sum(-1)
+
+
+def _log_occam(nu: Any, freedom: np.ndarray, blocks: int, d: int) -> Any:
+    """What it costs to have learnt the prior's shape from the points."""
+    informed = (nu * freedom / (nu + freedom)).sum(-1)
+    return -blocks * d * (d + 1) / 4 * np.log1p(informed / d)
+
+
+class Prior(NamedTuple):
+    """A precision is Wishart, with ν degrees of freedom and the mean `shape`⁻¹."""
+
+    whole: Whole
+    nu: float
+    shape: np.ndarray
+
+    @classmethod
+    def learnt(cls, whole: Whole, clusters: Clusters) -> "Prior":
+        """A multiple of the pooled covariance, with the multiple and the ν of most evidence."""
+        scatters, freedom = whole.scatters(clusters), clusters.freedom
+        blocks, d = whole.mean.shape
+        pooled = (scatters.sum(0) + whole.floor) / (freedom.sum() + 1)
+        white = whitener(pooled)
+        spectra = np.linalg.eigvalsh(white @ scatters @ white.mT).reshape(len(freedom), -1).clip(0)
+        log_excess, log_multiple = 4.0, -3.0
+        for step in _ZOOM:
+            excess, multiple = log_excess + step * _GRID, log_multiple + step * _GRID
+            nu = d + 1 + np.exp(excess)[:, None]
+            weight = nu * np.exp(multiple)
+            growth = np.log1p(spectra / weight[..., None, None]).sum(-1)
+            score = -((nu + freedom)[:, None] * growth).sum(-1) / 2
+            score -= blocks * d * freedom.sum() * np.log(weight) / 2
+            rest = blocks * _log_gamma_ratio(nu, freedom, d).sum(-1)
+            score += (rest + _log_occam(nu, freedom, blocks, d))[:, None]
+            i, j = divmod(score.argmax(), len(_GRID))
+            log_excess, log_multiple = excess[i], multiple[j]
+        return cls(whole, d + 1 + math.exp(log_excess), math.exp(log_multiple) * pooled)
+
+    def _updated(self, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
+        """Each cluster's Wishart posterior: its degrees of freedom and its inverse scale."""
+        return self.nu + clusters.freedom, self.nu * self.shape + self.whole.scatters(clusters)
+
+    def scores(self, clusters: Clusters) -> np.ndarray:
+        """Each cluster's term of the evidence."""
+        whole, sizes, (nu, scale) = self.whole, clusters.sizes, self._updated(clusters)
+        blocks, d = whole.mean.shape
+        of_scatter = (self.nu * _log_det(self.nu * self.shape) - nu * _log_det(scale)) / 2
+        of_scatter += blocks * _log_gamma_ratio(self.nu, clusters.freedom, d)
+        of_scatter -= blocks * d * clusters.freedom * math.log(math.pi) / 2
+        offsets = whole.whitener @ (clusters.means - whole.mean)[..., None]
+        log_scale = -np.log(np.linalg.diagonal(whole.whitener)).sum()
+        of_mean = log_normal((offsets**2).sum((1, 2, 3)), log_scale, blocks * d)
+        of_mean -= blocks * d * np.log(clusters.freedom + 1) / 2
+        return of_scatter + of_mean + whole.log_prior(sizes)
+
+    def evidence(self, clusters: Clusters) -> float:
+        occam = _log_occam(self.nu, clusters.freedom, *self.whole.mean.shape)
+        return float(self.scores(clusters).sum() + occam - special.gammaln(self.whole.n))
+
+    def expected_logs(self, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
+        """W and c: over the posterior, a weighted log density averages c - ½‖W (x - mean)‖²."""
+        (nu, scale), (blocks, d) = self._updated(clusters), self.whole.mean.shape
+        white = whitener(scale / _each(nu))
+        log_scale = -np.log(np.linalg.diagonal(white)).sum((1, 2))
+        doubt = np.log(nu / 2)[:, None] - special.digamma((nu[:, None] - np.arange(d)) / 2)
+        log_scale += blocks * doubt.sum(1) / 2
+        blur = (white**2 * np.linalg.diagonal(self.whole.floor)[:, None]).sum((1, 2, 3))
+        squares = blur + blocks * d / clusters.sizes
+        return white, special.digamma(clusters.sizes) + log_normal(squares, log_scale, blocks * d)
+
+    def covariances(self, clusters: Clusters) -> np.ndarray:
+        return posterior_mean(self.nu, self.shape, clusters.freedom, self.whole.scatters(clusters))
+
+
+def posterior_mean(
+    nu: float, shape: np.ndarray, freedom: np.ndarray, scatters: np.ndarray
+) -> np.ndarray:
+    """Of each covariance, under a `Prior` with this ν and shape."""
+    return (nu * shape + scatters) / _each(nu + freedom - shape.shape[-1] - 1)

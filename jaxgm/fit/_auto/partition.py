@@ -1,0 +1,143 @@
+"""Points that are shared among clusters. Each cluster holds only the points that are near it."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .._neighbors import among_themselves, in_numpy
+from . import cuts
+from .evidence import Clusters, Prior, Whole, whitener
+
+_LEAST_SHARE = 1e-6  # A cluster lets go of a point that it has less of.
+_LEAST_SIZE = 0.5
+_NEIGHBOURS = 6  # The clusters that each may merge with.
+
+
+class Members(NamedTuple):
+    rows: np.ndarray
+    shares: np.ndarray
+
+
+class Sample(NamedTuple):
+    x: np.ndarray  # [n, B, d].
+    whole: Whole
+    covariance: str
+
+    @classmethod
+    def of(cls, points: np.ndarray, floor: np.ndarray, covariance: str) -> "Sample":
+        blocks = (1, -1) if covariance == "full" else (-1, 1)
+        x = points.reshape(len(points), *blocks)
+        return cls(x, Whole.of(x.transpose(1, 2, 0), floor.reshape(blocks)), covariance)
+
+
+class Partition:
+    def __init__(self, sample: Sample, members: list[Members], prior: Prior | None = None) -> None:
+        """The prior is learnt from these clusters, unless it is given."""
+        self.sample, self.members = sample, members
+        self.clusters = Clusters(*map(np.array, zip(*map(self._moments, members), strict=True)))
+        self.prior = prior or Prior.learnt(sample.whole, self.clusters)
+
+    @classmethod
+    def whole(cls, sample: Sample) -> "Partition":
+        return cls(sample, [Members(np.arange(len(sample.x)), np.ones(len(sample.x)))])
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def _moments(self, members: Members) -> tuple[float, np.ndarray, np.ndarray]:
+        x, shares = self.sample.x[members.rows].transpose(1, 2, 0), members.shares
+        size = shares.sum()
+        mean = x @ shares / size
+        x = x - mean[..., None]
+        return size, mean, x * shares @ x.mT
+
+    @cached_property
+    def evidence(self) -> float:
+        """A variational lower bound on the log probability of the points."""
+        entropy = special.entr(np.concatenate([m.shares for m in self.members])).sum()
+        return self.prior.evidence(self.clusters) + float(entropy)
+
+    def stepped(self, *, everywhere: bool = False, learn: bool = False) -> "Partition":
+        """One step of variational EM, after which it may `learn` the prior again.
+
+        A cluster meets the points that it holds, or else those `everywhere`.
+        """
+        x, (white, peaks) = self.sample.x, self.prior.expected_logs(self.clusters)
+
+        def logs(k: int, rows: np.ndarray | slice) -> np.ndarray:
+            z = (x[rows] - self.clusters.means[k]).transpose(1, 2, 0)
+            z = white[k] @ z if z.shape[1] > 1 else white[k] * z
+            return peaks[k] - np.einsum("bdn,bdn->n", z, z) / 2
+
+        rows = [m.rows for m in self.members]
+        tables = [logs(k, own) for k, own in enumerate(rows)]
+        top = np.full(len(x), -np.inf)
+        np.maximum.at(top, np.concatenate(rows), np.concatenate(tables))
+        if everywhere:
+            for k in range(len(self)):
+                table = logs(k, slice(None))
+                (rows[k],) = np.nonzero(table > top + np.log(_LEAST_SHARE))
+                tables[k], top = table[rows[k]], np.maximum(top, table)
+        terms = [np.exp(table - top[own]) for table, own in zip(tables, rows, strict=True)]
+        total = np.bincount(np.concatenate(rows), np.concatenate(terms), len(x))
+        members = []
+        for own, term in zip(rows, terms, strict=True):
+            shares = term / total[own]
+            kept = shares > _LEAST_SHARE
+            if shares.sum() >= _LEAST_SIZE or (term == 1).any():
+                members.append(Members(own[kept], shares[kept]))
+        return Partition(self.sample, members, None if learn else self.prior)
+
+    def _joined(self, i: int, j: int) -> tuple[Members, float]:
+        """The members of both, and the entropy that is lost."""
+        rows, shares = map(np.concatenate, zip(self.members[i], self.members[j], strict=True))
+        rows, places = np.unique(rows, return_inverse=True)
+        joined = np.bincount(places, shares)
+        return Members(rows, joined), special.entr(shares).sum() - special.entr(joined).sum()
+
+    def _near_pairs(self) -> np.ndarray:
+        """[2, pairs], by the distance between means in the prior's metric."""
+        z = (whitener(self.prior.shape) @ self.clusters.means[..., None]).reshape(len(self), -1)
+        near = among_themselves(in_numpy, z, min(len(self), _NEIGHBOURS + 1))
+        i, j = np.broadcast_arrays(np.arange(len(self))[:, None], near)
+        codes = np.unique((np.minimum(i, j) * len(self) + np.maximum(i, j))[i != j])
+        return np.array(divmod(codes, len(self)))
+
+    def merged(self, least: int) -> "Partition":
+        """Merge the pairs that gain, each cluster once, and up to `least` of them in any case."""
+        (i, j), scores = self._near_pairs(), self.prior.scores(self.clusters)
+        # The entropy that a merge loses is slower to find, so these bounds choose the pairs.
+        bounds = self.prior.scores(self.clusters.merged(i, j)) - scores[i] - scores[j]
+        taken: set[int] = set()
+        merges: list[tuple[float, tuple[int, int], Members]] = []
+        for place in np.argsort(-bounds):
+            if bounds[place] <= 0 and len(merges) >= least:
+                break
+            if taken.isdisjoint(pair := (int(i[place]), int(j[place]))):
+                members, lost = self._joined(*pair)
+                merges.append((bounds[place] - lost, pair, members))
+                taken.update(pair)
+        merges.sort(key=lambda merge: -merge[0])
+        del merges[max(least, sum(gain > 0 for gain, _, _ in merges)) :]
+        gone = {k for _, pair, _ in merges for k in pair}
+        rest = [members for k, members in enumerate(self.members) if k not in gone]
+        return Partition(self.sample, rest + [members for _, _, members in merges])
+
+    def split(self, least: int, *, soft: bool = False) -> "Partition":
+        """Cut each cluster of `least` points or more. If `soft`, both halves may regain any."""
+        x, floor = self.sample.x, np.linalg.diagonal(self.sample.whole.floor).ravel()
+        parts = []
+        for rows, shares in self.members:
+            side, own = np.zeros(len(rows), bool), shares > 0.5
+            if own.sum() >= least:
+                side[own] = cuts.halves(x[rows[own]].reshape(own.sum(), -1).T, floor)
+            if not side.any():
+                parts.append(Members(rows, shares))
+            elif soft:
+                share = np.where(own, side, 0.5)
+                parts += [Members(rows, shares * share), Members(rows, shares * (1 - share))]
+            else:
+                parts += [Members(rows[half], shares[half]) for half in (side, ~side)]
+        return Partition(self.sample, parts)
