@@ -1,6 +1,6 @@
 """How do `em`, `egm` and `agm` compare with scikit-learn, and how does `agm` scale?
 
-python -m experiments.benchmarks.fitting {em,count,peers,scale}
+python -m experiments.benchmarks.fitting {em,units,count,crowds,peers,scale}
 
 It exits with 1 if a value is wrong or a target is missed.
 """
@@ -16,6 +16,7 @@ from functools import partial
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from threadpoolctl import threadpool_limits
 
@@ -77,6 +78,35 @@ def em(rng):
     return all(met)
 
 
+def units(rng):
+    """The adjusted Rand index of diagonal `em`, beside a start by k-means in the shared unit."""
+    header("clusters", "their columns", "columns of noise", "`em`", "scikit-learn")
+    met = []
+    for count, dim, noise in (
+        (3, 2, 1),
+        (3, 2, 30),
+        (10, 2, 60),
+        (30, 3, 20),
+        (20, 16, 48),
+        (8, 8, 120),
+    ):
+        scores = []
+        for seed in range(10):
+            centres = families.separated_centres(rng, count, dim, "packed")
+            x, labels = families.clusters(rng, centres, 1500 // count)
+            x = np.c_[x, rng.standard_normal((len(x), noise))]
+            theirs = GaussianMixture(count, covariance_type="diag", random_state=seed).fit_predict(
+                x
+            )
+            x *= 10 ** rng.uniform(-6, 6, dim + noise)
+            ours = gm.fit.em(jax.random.key(seed), x, count, covariance="diagonal").predict(x)
+            scores.append([adjusted_rand_score(labels, found) for found in (ours, theirs)])
+        ours, theirs = np.mean(scores, 0)
+        row(count, dim, noise, f"{ours:.2f}", f"{theirs:.2f}")
+        met.append(ours >= theirs - 0.02)  # About the standard error of the difference.
+    return all(met)
+
+
 def draw(rng, dim, count):
     """Clusters 8σ apart, of 20 to 400 points. In half the draws their sizes differ."""
     layout, size = rng.choice(["lattice", "packed", "loose"]), rng.choice([20, 50, 100, 400])
@@ -100,6 +130,25 @@ def count(rng):
         row(dim, f"{sum(several)} of 100", f"{sum(one)} of 50")
         right += [np.mean(several), np.mean(one)]
     return min(right) >= 0.95
+
+
+def crowds(rng):
+    """Clusters at least 8σ apart. Times include compiling."""
+    header("clusters", "D", "points in each", "layout", "`egm`", "`agm`")
+    met = []
+    for number, dim, size, layout in [
+        (300, 2, 15, "lattice"),
+        (400, 3, 40, "packed"),
+        (1000, 2, 15, "packed"),
+        (1000, 3, 20, "lattice"),
+        (3000, 2, 15, "lattice"),
+        (3000, 3, 15, "loose"),
+    ]:
+        x = families.clusters(rng, families.separated_centres(rng, number, dim, layout), size)[0]
+        runs = [timed(f, jax.random.key(0), x, repeats=0) for f in (gm.fit.egm, gm.fit.agm)]
+        row(number, dim, size, layout, *(f"{fit.n_components} in {t:.0f} s" for fit, t, _ in runs))
+        met += [abs(fit.n_components / number - 1) <= 0.05 for fit, *_ in runs]
+    return all(met)
 
 
 def bic_count(x):
@@ -151,7 +200,7 @@ def scale(rng):
 
 
 def main():
-    parts = {f.__name__: f for f in (em, count, peers, scale)}
+    parts = {f.__name__: f for f in (em, units, count, crowds, peers, scale)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seed", type=int, default=1)

@@ -16,22 +16,23 @@ from .io import results
 from .io.errors import InputError, blaming
 
 _SHOWN_COMPONENTS, _SHOWN_COLUMNS = 20, 8
+_OWNERS = {"covariance": ["em", "auto"], "search": ["agm"], "components": ["em", "egm", "agm"]}
 
 
 def of_fit(add: Add) -> None:
     add("points POINTS", "a table, an .npy or a photograph", type=Path)
     add(
         "--method",
-        "egm chooses the number of spherical components, agm is for thousands of them; "
-        "em needs --components (default: em if that is given, or else egm)",
-        choices=("egm", "agm", "em"),
+        "auto chooses the number of components and their kind; egm chooses the number of spheres, "
+        "and agm is for thousands; em needs --components (default: em if that is given, or auto)",
+        choices=("auto", "egm", "agm", "em"),
     )
     add(
         "--components N",
         "how many; for egm and agm, about how many",
         type=common.whole_number(1, 10**8),
     )
-    add("--covariance", "for em (default: full)", choices=COVARIANCES)
+    add("--covariance", "for em (default: full) or auto (default: its choice)", choices=COVARIANCES)
     add("--search", "for agm (default: exact)", choices=("exact", "faiss"))
     add("--out FILE", "the fit as .npz, its table as .csv or means as .npy", type=Path)
     add("--labels FILE", "each point's component, as .csv or .npy", type=Path)
@@ -41,12 +42,14 @@ def of_fit(add: Add) -> None:
 
 
 def _settings(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    method = args.method or ("agm" if args.search else "em" if args.components else "egm")
-    for option, owner in ("covariance", "em"), ("search", "agm"):
-        if getattr(args, option) and method != owner:
-            raise InputError(f"--{option} is for --method {owner}.")
+    method = args.method or ("agm" if args.search else "em" if args.components else "auto")
+    for option, owners in _OWNERS.items():
+        if getattr(args, option) and method not in owners:
+            raise InputError(f"--{option} is for --method {' or '.join(owners)}.")
     if method == "em" and not args.components:
-        raise InputError("--method em needs --components. To have the number chosen, use egm.")
+        raise InputError("--method em needs --components. To have the number chosen, use auto.")
+    if (method, args.covariance) == ("auto", "spherical"):
+        raise InputError("For spheres, pass --components, or --method egm to choose their number.")
     settings = {"n_components" if method == "em" else "size": args.components}
     settings |= {name: getattr(args, name) for name in ("covariance", "search", "checkpoint")}
     return method, {name: value for name, value in settings.items() if value}
@@ -95,6 +98,11 @@ def fit(args: argparse.Namespace) -> None:
         f"{len(points):,} points, {'' if fitted.converged else 'NOT '}converged after "
         f"{fitted.steps} steps. Mean log density {fitted.log_likelihood:.6g}."
     )
+    for other in fitted.choices[1:]:
+        print(
+            f"It beats {other.n_components:,} {other.covariance} by a margin of "
+            f"{fitted.choices[0].log_evidence - other.log_evidence:,.1f} in log evidence."
+        )
     if fitted.n_components <= _SHOWN_COMPONENTS and len(names) <= _SHOWN_COLUMNS:
         common.print_aligned(rows)
     for path in filter(None, (args.out, args.labels)):

@@ -61,7 +61,7 @@ def _kmeans(key: Array, blank: State, x: Array, weights: Array, n_components: in
     count = len(x) - (weights[::-1] > 0).argmax()
 
     def tied(state: State, variance: Array) -> State:
-        scale = jnp.sqrt(NARROW * variance + blank.floor.sum() / blank.dim)
+        scale = jnp.sqrt(NARROW * variance + blank.pooled_floor)
         live = (state.weights > 0).astype(x.dtype)
         return state._replace(weights=live / live.sum(), scales=jnp.full_like(live, scale))
 

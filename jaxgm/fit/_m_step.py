@@ -62,7 +62,7 @@ def maximise(
         square = products[:, 0]
         variance = variance_of(sums.features, mean) if variance_of else square - (mean**2).mean(1)
         variance = frame[:, 0] ** 2 * jnp.maximum(variance, _NOISE * epsilon(mean) * square)
-        scales = jnp.sqrt((dim * variance + state.floor.sum()) / state.dim)
+        scales = jnp.sqrt(variance * dim / state.dim + state.pooled_floor)
     dead = ~alive & ~jnp.isnan(counts)
     unmoved = jnp.zeros_like(counts), state.centres, state.scales
     moved = counts / counts.sum(), centres, scales

@@ -54,6 +54,11 @@ class State(NamedTuple):
         return self.varying.sum(dtype=self.floor.dtype)
 
     @property
+    def pooled_floor(self) -> Any:
+        """What each step adds to a sphere's variance."""
+        return self.floor.sum() / self.dim
+
+    @property
     def added(self) -> Any:
         """`floor`, with the variance of each constant column."""
         return self.floor + (self.floor == 0).astype(self.floor.dtype) * self.floor.max()

@@ -14,6 +14,7 @@ from ._convert import (
 
 __all__ = [
     "EGM",
+    "AutoMixture",
     "from_numpyro",
     "from_scipy",
     "from_sklearn",
@@ -24,9 +25,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name != "EGM":
+    if name not in ("AutoMixture", "EGM"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    _needing("sklearn", "sklearn", "the EGM estimator")
-    from ._estimator import EGM
+    _needing("sklearn", "sklearn", f"the {name} estimator")
+    from . import _estimator
 
-    return EGM
+    return getattr(_estimator, name)

@@ -28,6 +28,12 @@ def from_sklearn(model: Any) -> Mixture:
     return Mixture(model.weights_.astype(model.means_.dtype), Gaussian(model.means_, covariances))
 
 
+def _own_type(fit: Fit) -> str:
+    """A sphere is flat in a constant column."""
+    kind = fit.state.covariance
+    return kind if kind == "full" or (kind == "spherical" and fit.state.varying.all()) else "diag"
+
+
 def to_sklearn(a: Mixture | Fit, covariance_type: CovarianceType | None = None) -> Any:
     """A fitted GaussianMixture with the same density, ready for `predict`, `score` and `sample`.
 
@@ -35,9 +41,7 @@ def to_sklearn(a: Mixture | Fit, covariance_type: CovarianceType | None = None) 
     refused.
     """
     model = needing("sklearn.mixture", "sklearn", "to_sklearn").GaussianMixture
-    kind = covariance_type or (
-        a.state.covariance.replace("diagonal", "diag") if isinstance(a, Fit) else "full"
-    )
+    kind = covariance_type or (_own_type(a) if isinstance(a, Fit) else "full")
     a = a.mixture if isinstance(a, Fit) else a
     if not isinstance(a, Mixture) or a.batch_shape or len(set(a.dims)) > 1:
         raise ValueError("`a` must be a single gm.Mixture, whose components share a dimension.")

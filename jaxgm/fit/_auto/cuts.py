@@ -10,11 +10,11 @@ _REFINEMENTS = 3
 _RIDGE = 1e-3  # Added to the correlations, for clusters with few points.
 
 
-def _best_cut(along: np.ndarray, blur: np.ndarray) -> tuple[np.ndarray, float]:
+def _best_cut(along: np.ndarray, blur: np.ndarray, even: bool) -> tuple[np.ndarray, float]:
     """Which points lie past the best threshold on any row of `along` [rows, n], and its merit.
 
     The gain is that of two normal distributions over one (Kittler and Illingworth). Where that is
-    slight it is greatest in a tail, so an even cut is taken instead.
+    slight it is greatest in a tail, so a more `even` cut is taken in any case.
     """
     ordered, n = np.sort(along), along.shape[1]
     left = np.arange(1, n)
@@ -31,7 +31,9 @@ def _best_cut(along: np.ndarray, blur: np.ndarray) -> tuple[np.ndarray, float]:
     entropy = n * math.log(n) - left * np.log(left) - (n - left) * np.log(n - left)
     gains = narrowing - entropy
     merit = float(gains.max())
-    row, place = divmod((gains if merit > 2 * math.log(n) else gains + entropy / 2).argmax(), n - 1)
+    if even or merit < 2 * math.log(n):
+        gains += entropy / 2
+    row, place = divmod(gains.argmax(), n - 1)
     return along[row] > ordered[row, place], merit
 
 
@@ -48,7 +50,7 @@ def _telling(x: np.ndarray) -> np.ndarray:
     return np.vstack([bimodal[:, None] == np.arange(len(x)), axes.T])
 
 
-def halves(x: np.ndarray, floor: np.ndarray) -> np.ndarray:
+def halves(x: np.ndarray, floor: np.ndarray, *, even: bool) -> np.ndarray:
     """Which of the points [D, n] go to one side: none, if they are all the same."""
     x = x - x.mean(1, keepdims=True)
     unit = np.sqrt((x**2).mean(1) + floor)
@@ -64,12 +66,12 @@ def halves(x: np.ndarray, floor: np.ndarray) -> np.ndarray:
     skew = white.T @ (z @ (z**2).sum(0)) / n
     directions = np.vstack([np.eye(dim), axes.T[-_PRINCIPAL_AXES:], skew + 1e-9 * axes[:, -1]])
     directions = directions[: None if dim > 1 else 1]
-    side, merit = _best_cut(directions @ x, directions**2 @ floor)
+    side, merit = _best_cut(directions @ x, directions**2 @ floor, even)
     for _ in range(_REFINEMENTS * (dim > 1 and n > 4 * dim)):
         if not side.any():
             break
         fishers = (z @ side)[None] @ white  # Fisher's discriminant between the sides.
-        again, gain = _best_cut(fishers @ x, fishers**2 @ floor)
+        again, gain = _best_cut(fishers @ x, fishers**2 @ floor, even)
         if gain <= merit + 1e-6:
             break
         side, merit = again, gain

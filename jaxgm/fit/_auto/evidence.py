@@ -19,6 +19,7 @@ from jaxgm._types.density import log_normal
 _ZOOM = 3.0 / 4 ** np.arange(5)  # The steps of the grids on which the prior is sought, in logs.
 _GRID = np.arange(-2, 3)
 _RIDGE = 16 * np.finfo(float).eps
+_TAIL = 4  # In mean squares: a mean's prior is normal up to about this.
 _TOLL = 2.5  # In nats for each column. See `Whole.log_prior`.
 
 
@@ -151,7 +152,10 @@ class Prior(NamedTuple):
         of_scatter -= blocks * d * clusters.freedom * math.log(math.pi) / 2
         offsets = whole.whitener @ (clusters.means - whole.mean)[..., None]
         log_scale = -np.log(np.linalg.diagonal(whole.whitener)).sum()
-        of_mean = log_normal((offsets**2).sum((1, 2, 3)), log_scale, blocks * d)
+        # With heavier tails, or a far outlier would gain by joining any point at all.
+        tail = _TAIL * (blocks * d + 1)
+        squares = tail * np.log1p((offsets**2).sum((1, 2, 3)) / tail)
+        of_mean = log_normal(squares, log_scale, blocks * d)
         of_mean -= blocks * d * np.log(clusters.freedom + 1) / 2
         return of_scatter + of_mean + whole.log_prior(sizes)
 

@@ -1,6 +1,7 @@
 """Points that are shared among clusters. Each cluster holds only the points that are near it."""
 
 from functools import cached_property
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -125,19 +126,29 @@ class Partition:
         rest = [members for k, members in enumerate(self.members) if k not in gone]
         return Partition(self.sample, rest + [members for _, _, members in merges])
 
-    def split(self, least: int, *, soft: bool = False) -> "Partition":
-        """Cut each cluster of `least` points or more. If `soft`, both halves may regain any."""
+    def split(self, least: int, *, soft: bool) -> tuple["Partition", np.ndarray]:
+        """Cut each cluster of `least` points or more. Also says which each part came from.
+
+        If `soft`, either half may regain any of the points. If not, the cuts are more even.
+        """
         x, floor = self.sample.x, np.linalg.diagonal(self.sample.whole.floor).ravel()
-        parts = []
-        for rows, shares in self.members:
+
+        def parts(rows: np.ndarray, shares: np.ndarray) -> list[Members]:
             side, own = np.zeros(len(rows), bool), shares > 0.5
             if own.sum() >= least:
-                side[own] = cuts.halves(x[rows[own]].reshape(own.sum(), -1).T, floor)
+                side[own] = cuts.halves(x[rows[own]].reshape(own.sum(), -1).T, floor, even=not soft)
             if not side.any():
-                parts.append(Members(rows, shares))
-            elif soft:
-                share = np.where(own, side, 0.5)
-                parts += [Members(rows, shares * share), Members(rows, shares * (1 - share))]
-            else:
-                parts += [Members(rows[half], shares[half]) for half in (side, ~side)]
-        return Partition(self.sample, parts)
+                return [Members(rows, shares)]
+            if soft:
+                return [Members(rows, shares * np.where(own, half, 0.5)) for half in (side, ~side)]
+            return [Members(rows[half], shares[half]) for half in (side, ~side)]
+
+        found = [parts(*members) for members in self.members]
+        parents = np.repeat(np.arange(len(self)), [len(each) for each in found])
+        return Partition(self.sample, list(chain(*found))), parents
+
+    def refined(
+        self, finer: list[Members], parents: np.ndarray, chosen: np.ndarray
+    ) -> list[Members]:
+        """The members, with the `chosen` clusters replaced by their parts among the `finer`."""
+        return [*compress(self.members, ~chosen), *compress(finer, chosen[parents])]

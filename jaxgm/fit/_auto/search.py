@@ -30,21 +30,45 @@ def _settled(partition: Partition, target: float, steps: int, slight: float) -> 
     return partition
 
 
+def _pruned(levels: list[Partition], parents: list[np.ndarray]) -> Partition:
+    """The best choice of clusters from all the levels of a tree, under a weak prior."""
+    last = levels[-1]
+    prior = last.prior._replace(nu=last.prior.shape.shape[-1] + 2)
+    members, values, owners = last.members, prior.scores(last.clusters), np.arange(len(last))
+    for level, above in zip(levels[-2::-1], parents[::-1], strict=True):
+        whole, apart = prior.scores(level.clusters), np.bincount(above, values)
+        owners, values, chosen = above[owners], np.maximum(whole, apart), apart > whole
+        members = level.refined(members, owners, chosen)
+        owners = np.r_[np.flatnonzero(~chosen), owners[chosen[owners]]]
+    return Partition(last.sample, members)
+
+
 def _cut_finely(one: Partition, most: int) -> Partition:
     """Halve every cluster, again and again, until one level past that of most evidence."""
     n, dim = len(one.sample.x), one.sample.x[0].size
-    enough = min(_FIRST_COUNT, n // _FIRST_COUNT)
-    peak = chosen = last = one
-    while len(last) <= most:
+    enough, levels, parents = min(_FIRST_COUNT, n // _FIRST_COUNT), [one], []
+    peak = chosen = one
+    while len(levels[-1]) <= most and len(levels) <= 2 * n.bit_length():
         wanted = chosen is peak or len(chosen) < enough
         if not wanted and dim > _CROWDED_DIMENSION:
             break
-        before, last = last, last.split(_LEAST_TO_CUT)
-        if len(last) < 1.1 * len(before):
+        finer, above = levels[-1].split(_LEAST_TO_CUT, soft=False)
+        if len(finer) == len(levels[-1]):
             break
-        peak = max(peak, last, key=_evidence)
-        chosen = last if wanted or peak is last else chosen
-    return chosen
+        levels, parents, peak = [*levels, finer], [*parents, above], max(peak, finer, key=_evidence)
+        chosen = finer if wanted or peak is finer else chosen
+    pruned = _pruned(levels, parents)
+    return pruned if len(pruned) > len(chosen) and pruned.evidence > peak.evidence else chosen
+
+
+def _with_one_more(coarse: Partition, finer: Partition, parents: np.ndarray) -> Partition:
+    """With only the cut that gains most."""
+    apart = np.bincount(parents, coarse.prior.scores(finer.clusters))
+    gains = np.where(
+        np.bincount(parents) > 1, apart - coarse.prior.scores(coarse.clusters), -np.inf
+    )
+    chosen = np.arange(len(coarse)) == gains.argmax()
+    return Partition(coarse.sample, coarse.refined(finer.members, parents, chosen))
 
 
 class Search:
@@ -80,7 +104,11 @@ class Search:
         """Cut every cluster and merge back, for as long as that finds more."""
         for _ in range(_ROUNDS):
             best = self._note(best.stepped(everywhere=True))
-            found = self._merged_back(best.split(4, soft=True))
+            finer, parents = best.split(4, soft=True)
+            one_more = _settled(
+                _with_one_more(best, finer, parents), best.evidence, _STEPS, _SLIGHT
+            )
+            found = max(self._note(one_more), self._merged_back(finer), key=_evidence)
             needed = _SLIGHT if len(found) != len(best) else 10 * _SLIGHT
             best, gain = max(best, found, key=_evidence), found.evidence - best.evidence
             if gain < needed:

@@ -13,6 +13,8 @@ import numpy as np
 from .._neighbors import squared_gaps
 from .._state import State
 
+_NEARLY_BEST = 0.75
+
 
 class Prior(NamedTuple):
     """Variances lie about `within`, and means lie about `centre` with the variance `total`."""
@@ -84,7 +86,11 @@ def merged(state: State, near: np.ndarray, n: int) -> tuple[State, np.ndarray]:
     """Merge the pairs that gain, best first and each component once. Also says where each went."""
     rows = np.arange(len(near))
     gains = merge_gains(prior_of(state, n), state, rows, near)
-    first, place = np.nonzero(gains > 0)
+    # One whose best partner is taken waits, or a piece of a cluster might join the next cluster.
+    best = gains.max(1)
+    first, place = np.nonzero(
+        (gains > 0) & (gains >= _NEARLY_BEST * np.maximum(best[:, None], best[near]))
+    )
     order = np.argsort(-gains[first, place], kind="stable")
     target, taken = rows.copy(), set()
     for i, j in zip(first[order].tolist(), near[first, place][order].tolist(), strict=True):
@@ -92,10 +98,15 @@ def merged(state: State, near: np.ndarray, n: int) -> tuple[State, np.ndarray]:
             target[max(i, j)] = min(i, j)
             taken |= {i, j}
     _, target = np.unique(target, return_inverse=True)
+    return pooled(state, target), target
+
+
+def pooled(state: State, target: np.ndarray) -> State:
+    """One sphere for all those with the same `target`, with their mean and variance."""
     weights = np.bincount(target, state.weights)
     share = state.weights / weights[target]
     centres = np.zeros((len(weights), state.centres.shape[1]))
     np.add.at(centres, target, share[:, None] * state.centres)
     spread = state.scales**2 + ((state.centres - centres[target]) ** 2).sum(1) / state.dim
     arrays = weights, centres, np.sqrt(np.bincount(target, share * spread))
-    return state.with_components(*(x.astype(state.unit.dtype) for x in arrays)), target
+    return state.with_components(*(x.astype(state.unit.dtype) for x in arrays))

@@ -103,5 +103,5 @@ def distinct(rows: np.ndarray) -> np.ndarray:
 
 def with_equal_weights(points: Points, centres: np.ndarray, variances: np.ndarray) -> State:
     blank, weights = points.blank, np.full(len(centres), 1 / len(centres), points.dtype)
-    scales = np.sqrt(variances + blank.floor.sum() / blank.dim).astype(points.dtype)
+    scales = np.sqrt(variances + blank.pooled_floor).astype(points.dtype)
     return blank.with_components(weights, centres, scales)

@@ -1,7 +1,5 @@
 """The many components that EGM and AGM start from, unless they follow the paper."""
 
-from functools import partial
-
 import numpy as np
 
 from .._columns import SAMPLE_ROWS
@@ -9,18 +7,23 @@ from .._em_start import NARROW
 from .._neighbors import Finder
 from .._points import Block
 from .._state import State
+from . import evidence
 from .method import Method, distinct, with_equal_weights
 
-_POINTS_PER_SEED = 16
-_FEW_SEEDS = 256  # Small data gets up to this many, at one for every four points.
+_POINTS_PER_SEED, _LEAST_POINTS_PER_SEED = 16, 4
+_FEW_SEEDS = 256  # Small data gets up to this many, at the least points for each.
 _MOST_DENSE_SEEDS = 2048  # Splits can add more.
 _SEEDS_PER_WORD = 2
 _SEEDING_ROUNDS = 4
+# Up to this dimension, a crowd with too few seeds is taken for a few wide clusters. Past it, the
+# splits find them.
+_CROWDED_DIMENSION = 8
+_TRIED_CELLS, _CROWDED_SHARE = 2048, 0.005
 
 
-def seed_count(method: Method) -> int:
+def _first_count(method: Method) -> int:
     n = method.points.n
-    few = min(max(n // 4, min(n, 64) // 2), _FEW_SEEDS)
+    few = min(max(n // _LEAST_POINTS_PER_SEED, min(n, 64) // 2), _FEW_SEEDS)
     if method.size:
         return min(n, max(few, _SEEDS_PER_WORD * method.size))
     count = max(few, n // _POINTS_PER_SEED)
@@ -29,38 +32,85 @@ def seed_count(method: Method) -> int:
     return count if count > _MOST_DENSE_SEEDS and method.is_sparse(dense) else dense
 
 
-def _gaps(x: np.ndarray, seeds: np.ndarray, find: Finder) -> np.ndarray:
-    """The squared distance from each of `x` to its nearest seed."""
-    steps = x - seeds[np.asarray(find(x))[:, 0]]
-    return np.einsum("ij,ij->i", steps, steps)
+def _nearest(x: np.ndarray, seeds: np.ndarray, find: Finder) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's nearest seed, and the squared distance to it."""
+    places = np.asarray(find(x))[:, 0]
+    steps = x - seeds[places]
+    return places, np.einsum("ij,ij->i", steps, steps)
+
+
+class _Seeds:
+    """Points drawn in rounds, each in proportion to its squared distance from the earlier ones."""
+
+    def __init__(self, method: Method, rng: np.random.Generator) -> None:
+        self.method, self.rng, n = method, rng, method.points.n
+        self.centres = method.points.rows(slice(0))
+        # Each point's nearest among the first `met` seeds, and its squared distance.
+        self.met, self.labels, self.gaps = 0, np.zeros(n, int), np.full(n, np.inf)
+
+    def meet(self) -> None:
+        if not len(new := self.centres[self.met :]):
+            return
+        find = self.method.search_among(len(new))(new, 1)
+
+        def come_nearer(_: None, block: Block) -> None:
+            places, gaps = _nearest(np.asarray(block.points)[: block.count], new, find)
+            np.copyto(
+                self.labels[block.rows], self.met + places, where=gaps < self.gaps[block.rows]
+            )
+            self.gaps[block.rows] = np.minimum(self.gaps[block.rows], gaps)
+
+        self.method.points.fold(come_nearer, lambda: None)
+        self.met = len(self.centres)
+
+    def add(self, count: int, rounds: int) -> None:
+        """Fewer, if the distinct points run out."""
+        self.method.check_count(len(self.centres) + count)
+        for part in np.array_split(range(count), min(count, rounds)):
+            self.meet()
+            (free,) = np.nonzero(self.gaps)
+            if not len(free):
+                break
+            race = self.rng.exponential(size=len(free)) / (self.gaps[free] if self.met else 1)
+            winners = np.argpartition(race, min(len(part), len(race)) - 1)[: len(part)]
+            new = distinct(self.method.points.rows(np.sort(free[winners])))
+            self.centres = np.concatenate([self.centres, new])
+
+    def are_too_few(self) -> bool:
+        """Whether many of the seeds' cells hold two clusters: the seed's, and the farthest point's."""
+        self.meet()
+        points, count = self.method.points, len(self.centres)
+        (rows,) = np.nonzero(self.labels % -(-count // _TRIED_CELLS) == 0)
+        _, cells = np.unique(self.labels[rows], return_inverse=True)
+        x, farthest = points.rows(rows), np.zeros(cells.max() + 1, int)
+        order = np.argsort(self.gaps[rows])
+        farthest[cells[order]] = order
+        is_far = ((x - x[farthest[cells]]) ** 2).sum(1) < self.gaps[rows]
+        each = points.blank.with_components(
+            np.full(len(x), 1 / len(x)), x, np.sqrt(points.blank.pooled_floor)
+        )
+        taken, halves = np.unique(2 * cells + is_far, return_inverse=True)
+        (first,) = np.nonzero(np.diff(taken // 2) == 0)
+        state = evidence.pooled(each, halves)
+        prior = evidence.prior_of(state, len(x))
+        splits = (
+            len(first) and (evidence.merge_gains(prior, state, first, first[:, None] + 1) < 0).sum()
+        )
+        return bool(splits > _CROWDED_SHARE * len(farthest))
 
 
 def spread_out(method: Method) -> State:
-    """Points drawn in rounds, each in proportion to its squared distance from the earlier ones."""
-    points, rng, count = method.points, np.random.default_rng(method.seed), seed_count(method)
-    method.check_count(count)
+    """Their number is doubled for as long as they are too few for a crowd of clusters."""
+    points, rng, count = method.points, np.random.default_rng(method.seed), _first_count(method)
+    seeds, most = _Seeds(method, rng), points.n // _LEAST_POINTS_PER_SEED
     # A large vocabulary is better for following the density of the points.
-    rounds = 1 if method.size and count > _MOST_DENSE_SEEDS else min(count, _SEEDING_ROUNDS)
-    nearest = np.full(points.n, np.inf)
-    seeds: list[np.ndarray] = []
-
-    def come_nearer(new: np.ndarray, find: Finder, _: None, block: Block) -> None:
-        gaps = _gaps(np.asarray(block.points)[: block.count], new, find)
-        nearest[block.rows] = np.minimum(nearest[block.rows], gaps)
-
-    for part in np.array_split(range(count), rounds):
-        if seeds:
-            find = method.search_among(len(seeds[-1]))(seeds[-1], 1)
-            points.fold(partial(come_nearer, seeds[-1], find), lambda: None)
-        (open_rows,) = np.nonzero(nearest)
-        if not len(open_rows):
-            break
-        race = rng.exponential(size=len(open_rows)) / (nearest[open_rows] if seeds else 1)
-        winners = np.argpartition(race, min(len(part), len(race)) - 1)[: len(part)]
-        seeds.append(distinct(points.rows(np.sort(open_rows[winners]))))
-    centres = np.concatenate(seeds)
+    seeds.add(count, 1 if method.size and count > _MOST_DENSE_SEEDS else _SEEDING_ROUNDS)
+    if not method.size and points.blank.dim <= _CROWDED_DIMENSION:
+        while count < most and seeds.are_too_few():
+            seeds.add(more := min(count, most - count), _SEEDING_ROUNDS)
+            count += more
+    centres = seeds.centres
     find = method.search_among(len(centres))(centres, 1)
-    within = (
-        _gaps(points.rows(points.draw(rng, SAMPLE_ROWS)), centres, find).mean() / points.blank.dim
-    )
+    gaps = _nearest(points.rows(points.draw(rng, SAMPLE_ROWS)), centres, find)[1]
+    within = gaps.mean() / points.blank.dim
     return with_equal_weights(points, centres, np.full(len(centres), NARROW * within))
