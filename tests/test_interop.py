@@ -66,6 +66,16 @@ def test_the_estimator():
     assert (model.labels_ == twin.predict(X + 1e9)).all()
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_the_estimator_that_chooses_its_kind():
+    check_estimator(interop.AutoMixture())
+    model = interop.AutoMixture(random_state=0).fit(X * [1e-6, 1e6])
+    assert model.n_components_ == 3
+    twin = interop.to_sklearn(model.fit_)
+    assert twin.covariance_type == model.covariance_type_
+    close(model.score_samples(X * [1e-6, 1e6]), twin.score_samples(X * [1e-6, 1e6]), 1e-9)
+
+
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     for module, extra, use in [
         ("sklearn", "sklearn", lambda: interop.EGM),

@@ -36,7 +36,7 @@ def sweep(x, kinds=("full", "diag")):
 
 
 def draws(rng, number=40, shared=6):
-    """For each dimension, `number` of `families.table`. The sweep gets the first few, standardised."""
+    """So many of `families.table` in each dimension. The sweep gets a few, standardised."""
     header(
         "D", f"`auto` right, of {number}", f"of {shared}", "sweep right", "`auto`", "sweep", "ratio"
     )
@@ -57,7 +57,7 @@ def draws(rng, number=40, shared=6):
 
 
 def tables(rng):
-    """Means over five folds. The sweep has all four of its kinds, and raw or standardised columns."""
+    """Means over five folds. The sweep has all its kinds, and raw or standardised columns."""
     names = "`auto`", "sweep, raw", "sweep, standardised"
     header("table", *(f"{name}: count, log density, Rand index" for name in names))
     met = []

@@ -227,7 +227,8 @@ def em(
         last = fit.history.log_likelihood[-1] if fit.steps else -np.inf
         counts, scores, before, after = em_steps(data, fit.state, most, last, tol)
         history = fit.history.plus(counts, scores)
-        steps, converged = len(history.n_components) - 1, settled(history, tol)
+        # With rounded points the likelihood may rise and then fall, so one flat step shows little.
+        steps, converged = len(history.n_components) - 1, settled(history, tol, 1 + data.is_rounded)
         if not converged and steps < max_steps:
             return Run(replace(fit, state=after, history=history, steps=steps + 1), memory)
         fit = replace(fit, state=before.live(), history=history, steps=steps, converged=converged)

@@ -1,30 +1,26 @@
-"""Where EM starts: k-means++, in units that are learnt from the points, or a given mixture."""
+"""Where EM starts: k-means in units that are learnt from the points, or a given mixture.
 
-from functools import partial
+Standardised columns would let many of pure noise drown a few that have clusters. So a column counts
+for more if it is far from normal, and in later rounds if the clusters explain it. The points may be
+NumPy's or JAX's. With NumPy's, only k-means is compiled.
+"""
+
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import entr, ndtri
 
-from jaxgm._collections.seeding import next_seed
 from jaxgm._linalg import loops
-from jaxgm._linalg.methods import precise_matmul
 from jaxgm._runtime.devices import to_host
-from jaxgm._types import check
-from jaxgm._types.mixture import Mixture
-from ._e_step import expect, scored
-from ._m_step import maximise
+from jaxgm._types import Mixture, check
+from ._kmeans import kmeans
 from ._state import State, standardised, widened
 
-_LLOYD_STEPS = 10
-# A start's variance, as a share of that within its clusters: it assigns much as k-means does.
-NARROW = 1 / 4
 _ROUNDS = 4
 _SETTLED = 1.5  # The rounds end when no two columns' units have changed by this ratio.
 _PROBE_ROWS = 2048  # The points that judge the units.
+_SCATTERED = np.arange(1, _PROBE_ROWS + 1) * (5**0.5 - 1) / 2 % 1  # Even in [0, 1), with no period.
 # In nats. A column that shows more structure than this counts no more, and one with none counts
 # as if it had the least.
 _MOST_STRUCTURE, _LEAST_STRUCTURE = 0.3, 0.003
@@ -35,127 +31,95 @@ def seeding_rows(n_components: int) -> int:
     return max(2**15, 32 * n_components)
 
 
-def _kmeans_plus_plus(key: Array, x: Array, weights: Array, count: int) -> tuple[Array, Any]:
-    """Each point's squared distance to its nearest seed. Then the seeds, and which are live."""
-    lengths = (x * x).sum(1)
-
-    def costs(tried: Array) -> Array:
-        products = precise_matmul(x[tried], x.T)
-        return lengths[tried, None] - 2 * products + lengths[None]
-
-    def add(nearest: Array, key: Array) -> tuple[Array, tuple[Array, Array]]:
-        def draw(size: int, chances: Array) -> Array:
-            return jax.random.choice(key, len(x), (size,), p=chances)
-
-        # `costs` cancels, so it only picks the seed. Once every point is one, the rest start dead.
-        seed = x[next_seed(draw, costs, weights, nearest, count)[0]]
-        alive = ((weights > 0) & (nearest > 0)).any()
-        return jnp.minimum(nearest, ((x - seed[None]) ** 2).sum(1)), (seed, alive)
-
-    return loops.scan(add, jnp.full_like(weights, jnp.inf), jax.random.split(key, count))
+def _probe(xp: Any, x: Any, weights: Any) -> Any:
+    """`_PROBE_ROWS` of the points, evenly through their total weight."""
+    places = ((np.arange(_PROBE_ROWS) + _SCATTERED) / _PROBE_ROWS).astype(x.dtype)
+    totals = weights.cumsum()
+    return x[xp.searchsorted(totals, places * totals[-1]).clip(max=len(x) - 1)]
 
 
-def _kmeans(key: Array, blank: State, x: Array, weights: Array, n_components: int) -> State:
-    """k-means++ and a few steps of k-means. The spheres are narrow, and all alike."""
-    nearest, (centres, alive) = _kmeans_plus_plus(key, x, weights, n_components)
-    count = len(x) - (weights[::-1] > 0).argmax()
-
-    def tied(state: State, variance: Array) -> State:
-        scale = jnp.sqrt(NARROW * variance + blank.pooled_floor)
-        live = (state.weights > 0).astype(x.dtype)
-        return state._replace(weights=live / live.sum(), scales=jnp.full_like(live, scale))
-
-    def lloyd(_: int, state: State) -> State:
-        state = maximise(state, expect(state, x, weights, count))
-        return tied(state, (state.weights * state.scales**2).sum())
-
-    start = blank.with_components(alive.astype(x.dtype), centres, None)
-    start = tied(start, (weights * nearest).sum() / weights.sum() / blank.dim)
-    return loops.fori_loop(0, _LLOYD_STEPS, lloyd, start)
-
-
-def _deviation_and_reach(offsets: Array, floor: Array) -> tuple[Array, Array]:
+def _deviation_and_reach(xp: Any, offsets: Any, floor: Any) -> tuple[Any, Any]:
     """For each column. The reach is √(m₄ / m₂), so a few large values do not swamp the others."""
-    most = abs(offsets).max(0) + jnp.sqrt(floor)
+    most = abs(offsets).max(0) + xp.sqrt(floor)
     squares, floor = (offsets / most[None]) ** 2, floor / most**2
     variance = squares.mean(0) + floor
-    return most * jnp.sqrt(variance), most * jnp.sqrt((squares**2).mean(0) / variance + 3 * floor)
+    return most * xp.sqrt(variance), most * xp.sqrt((squares**2).mean(0) / variance + 3 * floor)
 
 
-def _negentropy(key: Array, x: Array, floor: Array, deviation: Array, distinct: Array) -> Array:
+def _negentropy(xp: Any, probe: Any, floor: Any, deviation: Any, distinct: Any) -> Any:
     """How far each column is from normal, by the spacings of its values (Vasicek)."""
-    jitter = jax.random.uniform(key, x.shape, x.dtype, -1) * jnp.sqrt(3 * floor)[None]
-    places = jnp.arange(len(x), dtype=jnp.int32)
-    later = jnp.minimum(places + (len(x) / jnp.sqrt(4 * distinct)).astype(jnp.int32), len(x) - 1)
-    values, normal = jnp.sort(x + jitter, 0), ndtri((places.astype(x.dtype) + 0.5) / len(x))
-    spacings = jnp.maximum(values[later] - values, jnp.sqrt(floor)[None] / len(x))
-    ratios = spacings[:-1] / (normal[later] - normal)[:-1, None]
-    return jnp.log(deviation) - jnp.log(ratios).mean(0)
+    from scipy.special import ndtri  # Which `import jaxgm` should not wait for.
+
+    normal = xp.asarray(ndtri((np.arange(_PROBE_ROWS) + 0.5) / _PROBE_ROWS), probe.dtype)
+    jitter = (_SCATTERED - 0.5).astype(probe.dtype)[:, None] * xp.sqrt(12 * floor)[None]
+    values = xp.sort(probe + jitter, axis=0)
+    step = (_PROBE_ROWS / xp.sqrt(4 * distinct)).astype(np.int32)
+    later = xp.minimum(np.arange(_PROBE_ROWS - 1, dtype=np.int32) + step, _PROBE_ROWS - 1)
+    spacings = xp.maximum(values[later] - values[:-1], xp.sqrt(floor)[None] / _PROBE_ROWS)
+    return xp.log(deviation) - xp.log(spacings / (normal[later] - normal[:-1])[:, None]).mean(0)
 
 
 class _Round(NamedTuple):
-    number: Array
-    units: Array  # For the next.
-    change: Array  # Since the last.
-    best: State
-    merit: Array
+    number: Any
+    units: Any  # For the next.
+    change: Any  # Since the last.
+    best: tuple[Any, Any, Any]  # Weights, centres and scales.
+    merit: Any
 
 
-def _in_learnt_units(key: Array, blank: State, x: Array, weights: Array, count: int) -> State:
-    """`_kmeans`, with diagonal covariances that follow each column's unit.
-
-    Standardised columns would let many of pure noise drown a few that have clusters. So a column
-    counts for more if it is far from normal, and in later rounds if the clusters explain it.
-    """
-    probe_key, jitter_key, key = jax.random.split(key, 3)
-    places = jnp.arange(_PROBE_ROWS, dtype=x.dtype) + jax.random.uniform(
-        probe_key, _PROBE_ROWS, x.dtype
+def _in_learnt_units(count: int, key: Array, blank: State, x: Any, weights: Any) -> State:
+    """The best round of k-means, with diagonal covariances that follow each column's unit."""
+    xp = x.__array_namespace__()
+    probe, distinct = (
+        _probe(xp, x, weights),
+        xp.minimum((weights > 0).sum(dtype=x.dtype), _PROBE_ROWS),
     )
-    totals = weights.cumsum()
-    probe = x[
-        jnp.searchsorted(totals, places * totals[-1] / _PROBE_ROWS, "right").clip(max=len(x) - 1)
-    ]
-    distinct = jnp.minimum((weights > 0).sum(), _PROBE_ROWS).astype(x.dtype)
-    deviation, reach = _deviation_and_reach(probe - probe.mean(0)[None], blank.added)
-    structure = _negentropy(jitter_key, probe, blank.added, deviation, distinct).clip(0)
-    units = reach * jnp.exp(-structure) / (structure.clip(max=_MOST_STRUCTURE) + distinct**-0.5)
+    deviation, reach = _deviation_and_reach(xp, probe - probe.mean(0)[None], blank.added)
+    structure = _negentropy(xp, probe, blank.added, deviation, distinct).clip(0)
+    first = reach * xp.exp(-structure) / (structure.clip(max=_MOST_STRUCTURE) + distinct**-0.5)
 
     def one_round(old: _Round) -> _Round:
-        units, round_key = old.units[None], jax.random.fold_in(key, old.number)
-        scaled = blank._replace(floor=blank.floor / old.units**2)
-        found = _kmeans(round_key, scaled, x / units, weights, count)
-        labels = scored(found, probe / units, _PROBE_ROWS)[1].best
-        state = blank.with_components(
-            found.weights, found.centres * units, found.scales[:, None] * units
+        units, scaled = old.units[None], blank._replace(floor=blank.floor / old.units**2)
+        found = kmeans(
+            count, jax.random.fold_in(key, old.number), scaled, x / units, weights, probe / units
         )
-        within, reach = _deviation_and_reach(probe - state.centres[labels], blank.added)
+        (shares, centres, scales, *_), labels = jax.tree.map(xp.asarray, found)
+        within, reach = _deviation_and_reach(xp, probe - (centres * units)[labels], blank.added)
         # The mean log density of a point and its label, if the reach were the deviation.
-        sizes = jnp.zeros(count, x.dtype).at[labels].add(1 / _PROBE_ROWS)
-        merit = -jnp.log(reach).sum() - entr(sizes).sum()
-        explained = jnp.log(deviation / within).clip(0, _MOST_STRUCTURE)
-        new = reach / jnp.sqrt(explained + _LEAST_STRUCTURE)
-        ratios = jnp.where(blank.varying, new / old.units, (new / old.units)[blank.floor.argmax()])
-        better = (merit > old.merit) | (old.number == 0)
-        kept = jax.tree.map(partial(jnp.where, better), (state, merit), (old.best, old.merit))
-        return _Round(old.number + 1, new, ratios.max() / ratios.min(), *kept)
+        sizes = (labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]).sum(
+            0, dtype=x.dtype
+        )
+        merit = xp.log(sizes[labels]).mean() - xp.log(reach).sum()
+        explained = xp.log(deviation / within).clip(0, _MOST_STRUCTURE)
+        following = reach / xp.sqrt(explained + _LEAST_STRUCTURE)
+        ratios = following / old.units
+        change = ratios.max(where=blank.varying, initial=0) / ratios.min(
+            where=blank.varying, initial=np.inf
+        )
+        new, stays = ((shares, centres * units, scales[:, None] * units), merit), merit <= old.merit
+        kept = jax.tree.map(lambda a, b: xp.where(stays, a, b), (old.best, old.merit), new)
+        return _Round(old.number + 1, following, change, *kept)
 
-    zeros = jnp.zeros((count, x.shape[1]), x.dtype)
-    none = blank.with_components(zeros[:, 0], zeros, zeros)
-    start = _Round(jnp.int32(0), units, zeros[0, 0] + jnp.inf, none, zeros[0, 0])
-    return loops.while_loop(
-        lambda r: (r.number < _ROUNDS) & (r.change > _SETTLED), one_round, start
-    ).best
+    zeros, inf = xp.zeros((count, x.shape[1]), x.dtype), xp.asarray(np.inf, x.dtype)
+    state = _Round(xp.int32(0), first, inf, (zeros[:, 0], zeros, zeros), -inf)
+
+    def goes_on(state: _Round) -> Any:
+        return (state.number < _ROUNDS) & (state.change > _SETTLED)
+
+    if xp is not np:
+        return blank.with_components(*loops.while_loop(goes_on, one_round, state).best)
+    while goes_on(state):
+        state = one_round(state)
+    return blank.with_components(*state.best)
 
 
-@jax.jit(static_argnames=("n_components", "covariance"))
-def seeded(
-    key: Array, blank: State, x: Array, weights: Array, n_components: int, covariance: str
-) -> State:
+def seeded(key: Array, blank: State, x: Any, weights: Any, count: int, covariance: str) -> State:
     """From points in standard coordinates. Spheres take the columns' units as they are."""
+    xp = x.__array_namespace__()
     if covariance == "spherical":
-        return _kmeans(key, blank, x, weights, n_components)
-    state = _in_learnt_units(key, blank, x, weights, n_components)
-    scales = jnp.where(blank.varying[None], state.scales, jnp.sqrt(blank.added)[None])
+        return kmeans(count, key, blank, x, weights, _probe(xp, x, weights))[0]
+    state = _in_learnt_units(count, key, blank, x, weights)
+    scales = xp.where(blank.varying[None], state.scales, xp.sqrt(blank.added)[None])
     return state._replace(scales=widened(scales, covariance, x.shape[1]))
 
 

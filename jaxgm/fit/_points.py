@@ -92,7 +92,11 @@ class Points:
         if resolution is not None:
             resolution = np.asarray(_columns.as_steps(resolution, self.dim, self.dtype)).tolist()
         self.resolution = resolution
-        self.blank = self._blank_state(regularization, as_given)
+        extent, steps = self._extent(), self._steps(as_given)
+        self.is_rounded, self.blank = (
+            bool(steps.any()),
+            self._blank_state(regularization, steps, extent),
+        )
         if as_given:
             self.blank = self.blank._replace(floor=self.blank.added)
         self._keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES
@@ -122,12 +126,11 @@ class Points:
         weights = None if self.weights is None else self.weights[rows]
         return _columns.recorded_steps(self.array[rows].astype(np.float64), weights)
 
-    def _blank_state(self, regularization: float, as_given: bool) -> State:
-        extent = self._extent()
+    def _blank_state(self, regularization: float, steps: np.ndarray, extent: np.ndarray) -> State:
         sample = self.array[self.draw(np.random.default_rng(0), _columns.SAMPLE_ROWS)]
         rounding.check_points(sample, extent)
-        arrays = (check.cast(x, self.dtype) for x in (sample, extent, self._steps(as_given)))
-        return to_host(_columns.blank_state(*arrays, self.dtype.type(regularization)))
+        given = sample, extent, steps, np.float64(regularization)
+        return to_host(_columns.blank_state(*(check.cast(x, self.dtype) for x in given)))
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Rows in proportion to their weights, with replacement, in order."""

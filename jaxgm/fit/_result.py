@@ -35,8 +35,10 @@ class History(NamedTuple):
 NO_HISTORY = History(np.zeros(0, int), np.zeros(0))
 
 
-def settled(history: History, tol: float) -> bool:
-    return any(abs(np.diff(history.log_likelihood[-2:])) < tol)
+def settled(history: History, tol: float, steps: int = 1) -> bool:
+    """Whether each of the last so many `steps` changed the likelihood by less than `tol`."""
+    changes = np.diff(history.log_likelihood[-1 - steps :])
+    return int((abs(changes) < tol).sum()) == steps
 
 
 class Choice(NamedTuple):

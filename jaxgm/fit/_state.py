@@ -123,12 +123,13 @@ def parameter_count(covariance: str, dim: int) -> int:
     return 1 + dim + {"spherical": 1, "diagonal": dim, "full": dim * (dim + 1) // 2}[covariance]
 
 
-def widened(scales: Array, covariance: str, dim: int) -> Array:
+def widened(scales: Any, covariance: str, dim: int) -> Any:
     """The same covariances, in a form with at least as many parameters."""
+    xp = scales.__array_namespace__()
     if scales.ndim == 1 and covariance != "spherical":
-        scales = jnp.broadcast_to(scales[:, None], (len(scales), dim))
+        scales = xp.broadcast_to(scales[:, None], (len(scales), dim))
     if scales.ndim == 2 and covariance == "full":
-        scales = scales[:, :, None] * jnp.eye(dim, dtype=scales.dtype)[None]
+        scales = scales[:, :, None] * xp.eye(dim, dtype=scales.dtype)[None]
     return scales
 
 

@@ -162,10 +162,12 @@ def test_the_rows_used_are_told_first_and_skipped_ones_keep_their_place(jaxgm, c
 
 
 def test_a_fit_is_a_mixture_for_the_other_commands(jaxgm):
-    assert "egm: 3 spherical components for 150 points" in jaxgm(
-        "fit table.csv --out a.npz --labels l.csv"
-    )
+    said = jaxgm("fit table.csv --out a.npz --labels l.csv")
     fit = gm.fit.load("a.npz")
+    best, second, _ = fit.choices
+    assert f"auto: 3 {best.covariance} components for 150 points" in said
+    assert f"margin of {best.log_evidence - second.log_evidence:.1f} in log evidence" in said
+    assert "egm: 3 spherical components" in jaxgm("fit table.csv --method egm")
     assert [int(row[0]) for row in read_csv("l.csv")[1:]] == fit.predict(
         X[np.argsort(WHICH, kind="stable")]
     ).tolist()
@@ -200,6 +202,8 @@ def test_a_fault_is_one_line_and_loses_nothing(jaxgm):
         "distance mix.npz set.npz --metric dodson --out d.npy": "pairs components by position",
         "nearest set.npz set.npz -k 5": "holds 3 items",
         "fit table.csv --method em": "needs --components",
+        "fit table.csv --covariance spherical": "--method egm",
+        "fit table.csv --method auto --components 3": "--components is for --method em",
         "fit wide.npy --components 10": "fewer than the 10 components",
         "fit table.csv --checkpoint set.npz": "not a fit that jaxgm saved",
     }.items():

@@ -88,6 +88,16 @@ def test_the_true_count(dim):
         close(fit.covariances, fixed_variances(x, fit), 0.01)
 
 
+@pytest.mark.parametrize("method", [gm.fit.egm, gm.fit.agm])
+@pytest.mark.parametrize(("size", "gap"), [(20, 20), (15, 8)])
+def test_a_crowd_gets_more_starts(method, size, gap):
+    grid = gap * np.indices((20, 15)).reshape(2, -1).T
+    x, labels = families.clusters(np.random.default_rng(0), grid, size)
+    fit = method(KEY, x)
+    assert abs(fit.n_components - 300) <= 3
+    assert adjusted_rand_score(fit.predict(x), labels) > 0.98
+
+
 def test_clusters_of_very_different_widths():
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.normal(m, s, (200, 2)) for m, s in [(0, 1), (8, 1), (2000, 100)]])

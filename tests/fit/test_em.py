@@ -51,6 +51,8 @@ def test_steps_are_scikit_learns(covariance, dim):
     close(fit.log_prob(x), expected.score_samples(x), 1e-10)
     close(fit.mixture.log_prob(x), expected.score_samples(x), 1e-10)
     assert (fit.predict(x) == expected.predict(x)).all()
+    close(fit.predict_proba(x), expected.predict_proba(x), atol=1e-9)
+    close(fit.bic, expected.bic(x))
 
 
 @kinds
@@ -94,6 +96,19 @@ def test_duplicates_leave_two_live_components(covariance):
     assert fit.n_components == 2
     close(np.sort(fit.means[:, 0]), [5, 6])
     assert np.isfinite(fit.log_likelihood)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_the_start_finds_clusters_among_noise_in_any_units(covariance):
+    rng = np.random.default_rng(1)
+    x, labels = families.clusters(rng, 10.0 * np.indices((3, 1)).reshape(2, -1).T, 900)
+    x = np.c_[x, rng.standard_normal((len(x), 22))]
+    base = gm.fit.em(KEY, x, 3, covariance=covariance)
+    assert adjusted_rand_score(base.predict(x), labels) == 1
+    units = 10 ** rng.uniform(-6, 6, 24)
+    fit = gm.fit.em(KEY, x * units, 3, covariance=covariance)
+    close(np.asarray(fit.means) / units, base.means, 1e-8, 1e-8)
+    close(fit.log_likelihood + np.log(units).sum(), base.log_likelihood, 1e-9)
 
 
 def test_weights_are_repeats():
@@ -172,6 +187,8 @@ def test_bad_input():
         ({"covariance": "tied"}, "`covariance` must be"),
         ({"weights": -np.ones(len(X))}, "non-negative"),
         ({"weights": np.ones(3)}, "one a point"),
+        ({"resolution": -1}, "`resolution` must be finite and not negative"),
+        ({"resolution": [1, 1, 1]}, r"shape \(2,\)"),
         ({"init": mixture([1], [[0, 0]], np.eye(2))}, "has 1 components, not 3"),
         ({"init": mixture([1], [[0]], [[1]])}, "2 dimensions"),
     ]:

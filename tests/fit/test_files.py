@@ -1,3 +1,4 @@
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -75,6 +76,28 @@ def test_format_1_still_opens():
     fit = gm.fit.load(Path(__file__).parent.parent / "data/fit_format_1.npz")
     close(np.sort(fit.means[:, 0]), [1, 51])
     close(fit.log_prob([[1.0]]), [-np.log(8 * np.pi) / 2], 1e-3)
+    assert np.isnan(fit.bic)
+
+
+def test_a_checkpoint_from_release_0_2_resumes(tmp_path):
+    """It was stopped after one step, and has other standard coordinates than today's."""
+    path = shutil.copy(Path(__file__).parent.parent / "data/checkpoint_format_1.npz", tmp_path)
+    x = np.c_[np.arange(40) % 2 * 500 + np.arange(40) * 37 % 41, np.arange(40) ** 2 % 43 / 64]
+    unit = gm.fit.load(path).state.unit
+    fit = gm.fit.em(KEY, x, 2, checkpoint=path)
+    assert fit.converged
+    assert fit.state.unit == unit
+    close(fit.means[np.argsort(fit.means[:, 0])], [x[::2].mean(0), x[1::2].mean(0)])
+
+
+def test_the_choices_are_saved(tmp_path):
+    fit = gm.fit.auto(KEY, X, checkpoint=tmp_path / "fit.npz")
+    for again in (
+        gm.fit.load(tmp_path / "fit.npz"),
+        gm.fit.auto(KEY, X, checkpoint=tmp_path / "fit.npz"),
+    ):
+        same(again, fit)
+        assert (again.choices, again.bic) == (fit.choices, fit.bic)
 
 
 def test_files_that_are_not_fits(tmp_path):

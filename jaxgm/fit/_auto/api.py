@@ -15,7 +15,7 @@ from .._driver import Progress, Run, drive
 from .._passes import Pass
 from .._points import Points
 from .._result import NO_HISTORY, Choice, Fit, settled
-from .._state import State
+from .._state import State, log_constant
 from .evidence import cholesky, posterior_mean
 from .partition import Partition, Sample
 from .search import Search
@@ -121,17 +121,21 @@ def auto(
         x, floor = (a[..., blank.varying].astype(float) for a in (data.rows(chosen), blank.floor))
         with one_blas_thread(), terminal_bar(progress is True, "models") as bar:
             leaders = Search(most, bar.update).run([Sample.of(x, floor, kind) for kind in kinds])
-        # Less what the change of coordinates adds.
-        offset = x.size * float(np.log(blank.unit))
-        choices = tuple(Choice(len(p), p.sample.covariance, p.evidence - offset) for p in leaders)
-        fit = Fit(_state_of(blank, leaders[0]), NO_HISTORY, 0, False, choices=choices)
-        return Run(fit, {"nu": leaders[0].prior.nu, "shape": leaders[0].prior.shape})
+        best, offset = leaders[0], float(log_constant(blank))
+        choices = (Choice(len(p), p.sample.covariance, p.evidence + rows * offset) for p in leaders)
+        fit = Fit(_state_of(blank, best), NO_HISTORY, 0, False, choices=tuple(choices))
+        if rows == data.n:
+            return Run(fit, {"log_likelihood": best.log_likelihood() + offset})
+        return Run(fit, {"nu": best.prior.nu, "shape": best.prior.shape})
 
     def advance(run: Run) -> Run:
-        fit, scored = run.fit, Pass(data, run.fit.state).over_all()
+        fit = run.fit
+        if rows == data.n:  # The search has seen every point, so nothing need be compiled.
+            history = fit.history.plus(fit.n_components, run.memory["log_likelihood"])
+            return Run(replace(fit, history=history, converged=True), {}, done=True)
+        scored = Pass(data, fit.state).over_all()
         fit = replace(fit, history=fit.history.plus(fit.n_components, scored.log_likelihood))
-        converged = rows == data.n or settled(fit.history, _TOL)
-        if converged or fit.steps >= _MAX_STEPS:
+        if (converged := settled(fit.history, _TOL)) or fit.steps >= _MAX_STEPS:
             return Run(replace(fit, converged=converged), {}, done=True)
         state = _shrunk(scored.maximised().live(), data.n, run.memory)
         return run._replace(fit=replace(fit, state=state, steps=fit.steps + 1))

@@ -72,7 +72,7 @@ def halves(x: np.ndarray, floor: np.ndarray, *, even: bool) -> np.ndarray:
             break
         fishers = (z @ side)[None] @ white  # Fisher's discriminant between the sides.
         again, gain = _best_cut(fishers @ x, fishers**2 @ floor, even)
-        if gain <= merit + 1e-6:
+        if gain <= merit + 1:
             break
         side, merit = again, gain
     return side

@@ -42,6 +42,12 @@ def whitener(matrices: np.ndarray) -> np.ndarray:
     return np.linalg.inv(factors.mT).mT if matrices.shape[-1] > 1 else 1 / factors
 
 
+def log_density(white: np.ndarray, squares: Any) -> Any:
+    """Of a normal distribution with this `whitener`, at this squared distance from its mean."""
+    diagonal = white.diagonal(0, -2, -1)
+    return log_normal(squares, -np.log(diagonal).sum((-2, -1)), math.prod(diagonal.shape[-2:]))
+
+
 def _outer(x: np.ndarray) -> np.ndarray:
     return x[..., :, None] * x[..., None, :]
 
@@ -151,28 +157,27 @@ class Prior(NamedTuple):
         of_scatter += blocks * _log_gamma_ratio(self.nu, clusters.freedom, d)
         of_scatter -= blocks * d * clusters.freedom * math.log(math.pi) / 2
         offsets = whole.whitener @ (clusters.means - whole.mean)[..., None]
-        log_scale = -np.log(np.linalg.diagonal(whole.whitener)).sum()
         # With heavier tails, or a far outlier would gain by joining any point at all.
         tail = _TAIL * (blocks * d + 1)
         squares = tail * np.log1p((offsets**2).sum((1, 2, 3)) / tail)
-        of_mean = log_normal(squares, log_scale, blocks * d)
+        of_mean = log_density(whole.whitener, squares)
         of_mean -= blocks * d * np.log(clusters.freedom + 1) / 2
         return of_scatter + of_mean + whole.log_prior(sizes)
 
-    def evidence(self, clusters: Clusters) -> float:
+    def shared_score(self, clusters: Clusters) -> float:
+        """The rest of the evidence."""
         occam = _log_occam(self.nu, clusters.freedom, *self.whole.mean.shape)
-        return float(self.scores(clusters).sum() + occam - special.gammaln(self.whole.n))
+        return occam - math.lgamma(self.whole.n)
 
     def expected_logs(self, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
         """W and c: over the posterior, a weighted log density averages c - ½‖W (x - mean)‖²."""
         (nu, scale), (blocks, d) = self._updated(clusters), self.whole.mean.shape
         white = whitener(scale / _each(nu))
-        log_scale = -np.log(np.linalg.diagonal(white)).sum((1, 2))
-        doubt = np.log(nu / 2)[:, None] - special.digamma((nu[:, None] - np.arange(d)) / 2)
-        log_scale += blocks * doubt.sum(1) / 2
+        # What the floor, and the doubt about the precision and the mean, add to a squared distance.
         blur = (white**2 * np.linalg.diagonal(self.whole.floor)[:, None]).sum((1, 2, 3))
-        squares = blur + blocks * d / clusters.sizes
-        return white, special.digamma(clusters.sizes) + log_normal(squares, log_scale, blocks * d)
+        doubt = np.log(nu / 2)[:, None] - special.digamma((nu[:, None] - np.arange(d)) / 2)
+        squares = blur + blocks * (doubt.sum(1) + d / clusters.sizes)
+        return white, special.digamma(clusters.sizes) + log_density(white, squares)
 
     def covariances(self, clusters: Clusters) -> np.ndarray:
         return posterior_mean(self.nu, self.shape, clusters.freedom, self.whole.scatters(clusters))

@@ -1,15 +1,15 @@
 """Points that are shared among clusters. Each cluster holds only the points that are near it."""
 
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from .._neighbors import among_themselves, in_numpy
 from . import cuts
-from .evidence import Clusters, Prior, Whole, whitener
+from .evidence import Clusters, Prior, Whole, log_density, whitener
 
 _LEAST_SHARE = 1e-6  # A cluster lets go of a point that it has less of.
 _LEAST_SIZE = 0.5
@@ -38,7 +38,7 @@ class Partition:
         """The prior is learnt from these clusters, unless it is given."""
         self.sample, self.members = sample, members
         self.clusters = Clusters(*map(np.array, zip(*map(self._moments, members), strict=True)))
-        self.prior = prior or Prior.learnt(sample.whole, self.clusters)
+        self._given = prior
 
     @classmethod
     def whole(cls, sample: Sample) -> "Partition":
@@ -55,23 +55,38 @@ class Partition:
         return size, mean, x * shares @ x.mT
 
     @cached_property
+    def prior(self) -> Prior:
+        return self._given or Prior.learnt(self.sample.whole, self.clusters)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.prior.scores(self.clusters)
+
+    @cached_property
     def evidence(self) -> float:
         """A variational lower bound on the log probability of the points."""
         entropy = special.entr(np.concatenate([m.shares for m in self.members])).sum()
-        return self.prior.evidence(self.clusters) + float(entropy)
+        return float(self.scores.sum() + self.prior.shared_score(self.clusters) + entropy)
+
+    def _logs(self, white: np.ndarray, peaks: np.ndarray, k: int, rows: Any) -> np.ndarray:
+        """peak - ½‖white (x - mean)‖², for the cluster k."""
+        z = (self.sample.x[rows] - self.clusters.means[k]).transpose(1, 2, 0)
+        z = white[k] @ z if z.shape[1] > 1 else white[k] * z
+        return peaks[k] - np.einsum("bdn,bdn->n", z, z) / 2
+
+    def log_likelihood(self) -> float:
+        """The mean log density of the points, under the mixture that this stands for."""
+        white, sizes = whitener(self.prior.covariances(self.clusters)), self.clusters.sizes
+        peaks = np.log(sizes / sizes.sum()) + log_density(white, 0)
+        each = (self._logs(white, peaks, k, slice(None)) for k in range(len(self)))
+        return float(reduce(np.logaddexp, each).mean())
 
     def stepped(self, *, everywhere: bool = False, learn: bool = False) -> "Partition":
         """One step of variational EM, after which it may `learn` the prior again.
 
         A cluster meets the points that it holds, or else those `everywhere`.
         """
-        x, (white, peaks) = self.sample.x, self.prior.expected_logs(self.clusters)
-
-        def logs(k: int, rows: np.ndarray | slice) -> np.ndarray:
-            z = (x[rows] - self.clusters.means[k]).transpose(1, 2, 0)
-            z = white[k] @ z if z.shape[1] > 1 else white[k] * z
-            return peaks[k] - np.einsum("bdn,bdn->n", z, z) / 2
-
+        x, logs = self.sample.x, partial(self._logs, *self.prior.expected_logs(self.clusters))
         rows = [m.rows for m in self.members]
         tables = [logs(k, own) for k, own in enumerate(rows)]
         top = np.full(len(x), -np.inf)
@@ -108,7 +123,7 @@ class Partition:
 
     def merged(self, least: int) -> "Partition":
         """Merge the pairs that gain, each cluster once, and up to `least` of them in any case."""
-        (i, j), scores = self._near_pairs(), self.prior.scores(self.clusters)
+        (i, j), scores = self._near_pairs(), self.scores
         # The entropy that a merge loses is slower to find, so these bounds choose the pairs.
         bounds = self.prior.scores(self.clusters.merged(i, j)) - scores[i] - scores[j]
         taken: set[int] = set()

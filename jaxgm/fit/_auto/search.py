@@ -1,6 +1,6 @@
 """The search for the partition of most evidence: cut too finely, merge back, and cut again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -11,13 +11,18 @@ from .partition import Partition, Sample
 _LEADERS = 3  # The models that are kept, to report.
 _FIRST_COUNT = 32  # The first cuts make this many clusters at least, if each has as many points.
 _LEAST_TO_CUT = 16  # At first. Later, any cluster with two points for each half is cut.
-_CROWDED_DIMENSION = 3  # Up to this, a lattice of clusters shows nothing until it is resolved.
-_PATIENCE = 2  # Merges that lose, before the rest are given up.
+_CROWDED_DIMENSION = 3  # Past this, the first cuts of a crowd gain.
+_PATIENCE = 2  # Merges that lose, before the rest are given up. So does one that loses clearly.
+_CLEAR, _CLEAR_A_POINT = 20, 0.02  # A clear difference, in nats.
 _ROUNDS = 12
 _STEPS, _LAST_STEPS = 6, 100
 _SLIGHT, _LAST_SLIGHT = 1, 0.02  # A step that gains fewer nats is the last.
 
 _evidence = attrgetter("evidence")
+
+
+def _clearly_beats(first: Partition, second: Partition) -> bool:
+    return first.evidence - second.evidence > _CLEAR + _CLEAR_A_POINT * len(first.sample.x)
 
 
 def _settled(partition: Partition, target: float, steps: int, slight: float) -> Partition:
@@ -30,43 +35,49 @@ def _settled(partition: Partition, target: float, steps: int, slight: float) -> 
     return partition
 
 
-def _pruned(levels: list[Partition], parents: list[np.ndarray]) -> Partition:
-    """The best choice of clusters from all the levels of a tree, under a weak prior."""
-    last = levels[-1]
+def _levels(top: Partition, most: int) -> Iterator[tuple[Partition, np.ndarray]]:
+    """Every cluster is halved, again and again. With each level come its clusters' parents."""
+    for _ in range(2 * len(top.sample.x).bit_length()):
+        finer, parents = top.split(_LEAST_TO_CUT, soft=False)
+        if len(finer) == len(top):
+            return
+        yield (top := finer), parents
+        if len(top) > most:
+            return
+
+
+def _pruned(top: Partition, most: int) -> Partition:
+    """The best choice of clusters from all the levels, under a weak prior."""
+    tree = list(_levels(top, most))
+    *levels, last = top, *(level for level, _ in tree)
     prior = last.prior._replace(nu=last.prior.shape.shape[-1] + 2)
     members, values, owners = last.members, prior.scores(last.clusters), np.arange(len(last))
-    for level, above in zip(levels[-2::-1], parents[::-1], strict=True):
-        whole, apart = prior.scores(level.clusters), np.bincount(above, values)
-        owners, values, chosen = above[owners], np.maximum(whole, apart), apart > whole
+    for level, (_, parents) in zip(levels[::-1], tree[::-1], strict=True):
+        whole, apart = prior.scores(level.clusters), np.bincount(parents, values)
+        owners, values, chosen = parents[owners], np.maximum(whole, apart), apart > whole
         members = level.refined(members, owners, chosen)
         owners = np.r_[np.flatnonzero(~chosen), owners[chosen[owners]]]
-    return Partition(last.sample, members)
+    return Partition(top.sample, members)
 
 
 def _cut_finely(one: Partition, most: int) -> Partition:
-    """Halve every cluster, again and again, until one level past that of most evidence."""
-    n, dim = len(one.sample.x), one.sample.x[0].size
-    enough, levels, parents = min(_FIRST_COUNT, n // _FIRST_COUNT), [one], []
-    peak = chosen = one
-    while len(levels[-1]) <= most and len(levels) <= 2 * n.bit_length():
-        wanted = chosen is peak or len(chosen) < enough
-        if not wanted and dim > _CROWDED_DIMENSION:
+    """To one level past that of most evidence, and further if its clusters are many."""
+    sample, peak, level = one.sample, one, one
+    for level, _ in _levels(one, most):
+        peak = max(peak, level, key=_evidence)
+        if peak is not level and len(level) >= min(_FIRST_COUNT, len(sample.x) // _FIRST_COUNT):
             break
-        finer, above = levels[-1].split(_LEAST_TO_CUT, soft=False)
-        if len(finer) == len(levels[-1]):
-            break
-        levels, parents, peak = [*levels, finer], [*parents, above], max(peak, finer, key=_evidence)
-        chosen = finer if wanted or peak is finer else chosen
-    pruned = _pruned(levels, parents)
-    return pruned if len(pruned) > len(chosen) and pruned.evidence > peak.evidence else chosen
+    # A lattice of clusters gains nothing until it is resolved. The two largest cells show one.
+    largest = Partition(sample, sorted(level.members, key=lambda m: len(m.rows))[-2:])
+    if sample.x[0].size > _CROWDED_DIMENSION or len(_pruned(largest, _FIRST_COUNT)) < 4:
+        return level
+    return max(level, _pruned(one, most), key=_evidence)
 
 
 def _with_one_more(coarse: Partition, finer: Partition, parents: np.ndarray) -> Partition:
     """With only the cut that gains most."""
     apart = np.bincount(parents, coarse.prior.scores(finer.clusters))
-    gains = np.where(
-        np.bincount(parents) > 1, apart - coarse.prior.scores(coarse.clusters), -np.inf
-    )
+    gains = np.where(np.bincount(parents) > 1, apart - coarse.scores, -np.inf)
     chosen = np.arange(len(coarse)) == gains.argmax()
     return Partition(coarse.sample, coarse.refined(finer.members, parents, chosen))
 
@@ -87,17 +98,22 @@ class Search:
             self.leaders = sorted(best.values(), key=_evidence, reverse=True)[:_LEADERS]
         return partition
 
-    def _merged_back(self, partition: Partition) -> Partition:
-        """The best on the way down."""
+    def _merged_back(self, partition: Partition, seen: Partition | None = None) -> Partition:
+        """The best on the way down, which ends if it comes to one that has been `seen`."""
         while len(partition) > self.most:
             partition = partition.stepped().merged(len(partition) - self.most)
         best = partition = self._note(_settled(partition, -np.inf, _STEPS, _SLIGHT))
         losses = 0
-        while len(partition) > 1 and losses < _PATIENCE:
+        while len(partition) > 1 and losses < _PATIENCE and not _clearly_beats(best, partition):
+            if (
+                seen
+                and len(seen) == len(partition)
+                and abs(partition.evidence - seen.evidence) < _SLIGHT
+            ):
+                break
             partition = self._note(_settled(partition.merged(1), best.evidence, _STEPS, _SLIGHT))
-            best, losses = (
-                (partition, 0) if partition.evidence > best.evidence else (best, losses + 1)
-            )
+            losses = 0 if partition.evidence > best.evidence else losses + 1
+            best = max(best, partition, key=_evidence)
         return best
 
     def _improved(self, best: Partition) -> Partition:
@@ -108,7 +124,7 @@ class Search:
             one_more = _settled(
                 _with_one_more(best, finer, parents), best.evidence, _STEPS, _SLIGHT
             )
-            found = max(self._note(one_more), self._merged_back(finer), key=_evidence)
+            found = max(self._note(one_more), self._merged_back(finer, best), key=_evidence)
             needed = _SLIGHT if len(found) != len(best) else 10 * _SLIGHT
             best, gain = max(best, found, key=_evidence), found.evidence - best.evidence
             if gain < needed:
@@ -122,9 +138,11 @@ class Search:
         best = self._improved(self.leaders[0])
         for sample in samples[1:]:
             other = self._note(Partition(sample, best.members))
-            # The first kind may have fitted these clusters to its own needs.
-            if other.evidence > best.evidence - 20 - len(sample.x) / 10:
-                self._improved(self._merged_back(other))
+            if not _clearly_beats(best, other):
+                other = self._merged_back(other)
+            # With fewer parameters, it may afford more clusters.
+            if _clearly_beats(other, best):
+                self._improved(other)
         for leader in self.leaders:
             target = self.leaders[0].evidence
             self._note(_settled(leader.stepped(learn=True), target, _LAST_STEPS, _LAST_SLIGHT))

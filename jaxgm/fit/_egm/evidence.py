@@ -13,7 +13,10 @@ import numpy as np
 from .._neighbors import squared_gaps
 from .._state import State
 
-_NEARLY_BEST = 0.75
+# Up to this dimension, a crowd of clusters can be taken for a few wide ones.
+# Past it, the splits find them.
+CROWDED_DIMENSION = 8
+_NEARLY_BEST = 0.75  # As a share of a component's best gain.
 
 
 class Prior(NamedTuple):
@@ -86,11 +89,11 @@ def merged(state: State, near: np.ndarray, n: int) -> tuple[State, np.ndarray]:
     """Merge the pairs that gain, best first and each component once. Also says where each went."""
     rows = np.arange(len(near))
     gains = merge_gains(prior_of(state, n), state, rows, near)
-    # One whose best partner is taken waits, or a piece of a cluster might join the next cluster.
-    best = gains.max(1)
-    first, place = np.nonzero(
-        (gains > 0) & (gains >= _NEARLY_BEST * np.maximum(best[:, None], best[near]))
-    )
+    least = np.zeros(len(near))
+    if state.dim <= CROWDED_DIMENSION:
+        # One whose best partner is taken waits, or a piece of a cluster might join the next one.
+        least = np.maximum(least, _NEARLY_BEST * gains.max(1))
+    first, place = np.nonzero(gains > np.maximum(least[:, None], least[near]))
     order = np.argsort(-gains[first, place], kind="stable")
     target, taken = rows.copy(), set()
     for i, j in zip(first[order].tolist(), near[first, place][order].tolist(), strict=True):

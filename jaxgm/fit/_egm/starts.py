@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._columns import SAMPLE_ROWS
-from .._em_start import NARROW
+from .._kmeans import NARROW
 from .._neighbors import Finder
 from .._points import Block
 from .._state import State
@@ -15,9 +15,6 @@ _FEW_SEEDS = 256  # Small data gets up to this many, at the least points for eac
 _MOST_DENSE_SEEDS = 2048  # Splits can add more.
 _SEEDS_PER_WORD = 2
 _SEEDING_ROUNDS = 4
-# Up to this dimension, a crowd with too few seeds is taken for a few wide clusters. Past it, the
-# splits find them.
-_CROWDED_DIMENSION = 8
 _TRIED_CELLS, _CROWDED_SHARE = 2048, 0.005
 
 
@@ -77,7 +74,7 @@ class _Seeds:
             self.centres = np.concatenate([self.centres, new])
 
     def are_too_few(self) -> bool:
-        """Whether many of the seeds' cells hold two clusters: the seed's, and the farthest point's."""
+        """Whether many cells hold two clusters: that of the seed, and of the farthest point."""
         self.meet()
         points, count = self.method.points, len(self.centres)
         (rows,) = np.nonzero(self.labels % -(-count // _TRIED_CELLS) == 0)
@@ -105,7 +102,7 @@ def spread_out(method: Method) -> State:
     seeds, most = _Seeds(method, rng), points.n // _LEAST_POINTS_PER_SEED
     # A large vocabulary is better for following the density of the points.
     seeds.add(count, 1 if method.size and count > _MOST_DENSE_SEEDS else _SEEDING_ROUNDS)
-    if not method.size and points.blank.dim <= _CROWDED_DIMENSION:
+    if not method.size and points.blank.dim <= evidence.CROWDED_DIMENSION:
         while count < most and seeds.are_too_few():
             seeds.add(more := min(count, most - count), _SEEDING_ROUNDS)
             count += more
