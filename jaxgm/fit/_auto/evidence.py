@@ -9,6 +9,7 @@ diagonal ones. So points are [B, d, n], and a covariance is [B, d, d].
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,12 @@ from jaxgm._types.density import log_normal
 _ZOOM = 3.0 / 4 ** np.arange(5)  # The steps of the grids on which the prior is sought, in logs.
 _GRID = np.arange(-2, 3)
 _RIDGE = 16 * np.finfo(float).eps
+_LEAST_LEFT = 1e-3  # Of a determinant, once a point is taken out.
 _TAIL = 4  # In mean squares: a mean's prior is normal up to about this.
 _TOLL = 2.5  # In nats for each column. See `Whole.log_prior`.
+
+# Log densities, from clusters, points' squared distances from them, and their shares of the points.
+Predictive = Callable[[Any, np.ndarray, np.ndarray], np.ndarray]
 
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:
@@ -160,7 +165,7 @@ class Prior(NamedTuple):
         # With heavier tails, or a far outlier would gain by joining any point at all.
         tail = _TAIL * (blocks * d + 1)
         squares = tail * np.log1p((offsets**2).sum((1, 2, 3)) / tail)
-        of_mean = log_density(whole.whitener, squares)
+        of_mean = np.minimum(sizes, 1) * log_density(whole.whitener, squares)
         of_mean -= blocks * d * np.log(clusters.freedom + 1) / 2
         return of_scatter + of_mean + whole.log_prior(sizes)
 
@@ -169,15 +174,30 @@ class Prior(NamedTuple):
         occam = _log_occam(self.nu, clusters.freedom, *self.whole.mean.shape)
         return occam - math.lgamma(self.whole.n)
 
-    def expected_logs(self, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
-        """W and c: over the posterior, a weighted log density averages c - ½‖W (x - mean)‖²."""
+    def predictive(self, clusters: Clusters) -> tuple[np.ndarray, Predictive]:
+        """Each cluster's weighted density of one more point, which is Student's, and its whitener.
+
+        A point that a cluster holds is first taken out of it, or a small cluster would keep whatever
+        it began with. The blocks share one distance, their mean, which is exact for a single block.
+        """
         (nu, scale), (blocks, d) = self._updated(clusters), self.whole.mean.shape
-        white = whitener(scale / _each(nu))
-        # What the floor, and the doubt about the precision and the mean, add to a squared distance.
+        white, sizes = whitener(scale), np.maximum(clusters.sizes, 1.01)
         blur = (white**2 * np.linalg.diagonal(self.whole.floor)[:, None]).sum((1, 2, 3))
-        doubt = np.log(nu / 2)[:, None] - special.digamma((nu[:, None] - np.arange(d)) / 2)
-        squares = blur + blocks * (doubt.sum(1) + d / clusters.sizes)
-        return white, special.digamma(clusters.sizes) + log_density(white, squares)
+        # [2, K]: for a point that is not held, and for one that is.
+        sign, held = np.array([[1], [-1]]), np.array([[0], [1]])
+        others, half = sizes - held, (nu + 1 - held) / 2
+        peaks = special.gammaln(half) - special.gammaln(half - d / 2)
+        peaks = (
+            blocks * (peaks - d / 2 * np.log1p(1 / others)) + np.log(others) + log_density(white, 0)
+        )
+        slopes, powers = sign * sizes / (sizes + sign) / blocks, -sign * blocks * (nu + sign) / 2
+
+        def log_density_of(k: Any, squares: np.ndarray, shares: np.ndarray) -> np.ndarray:
+            growth = np.maximum(slopes.take(k, 1) * (squares + blur[k]), _LEAST_LEFT - 1)
+            outside, inside = peaks.take(k, 1) + powers.take(k, 1) * np.log1p(growth)
+            return outside + shares * (inside - outside)
+
+        return white, log_density_of
 
     def covariances(self, clusters: Clusters) -> np.ndarray:
         return posterior_mean(self.nu, self.shape, clusters.freedom, self.whole.scatters(clusters))

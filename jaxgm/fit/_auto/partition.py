@@ -1,7 +1,7 @@
 """Points that are shared among clusters. Each cluster holds only the points that are near it."""
 
-from functools import cached_property, partial, reduce
-from itertools import chain, compress
+from functools import cached_property, reduce
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,9 @@ from scipy import special
 
 from .._neighbors import among_themselves, in_numpy
 from . import cuts
-from .evidence import Clusters, Prior, Whole, log_density, whitener
+from .evidence import Clusters, Predictive, Prior, Whole, log_density, whitener
 
 _LEAST_SHARE = 1e-6  # A cluster lets go of a point that it has less of.
-_LEAST_SIZE = 0.5
 _NEIGHBOURS = 6  # The clusters that each may merge with.
 
 
@@ -33,6 +32,13 @@ class Sample(NamedTuple):
         return cls(x, Whole.of(x.transpose(1, 2, 0), floor.reshape(blocks)), covariance)
 
 
+def _greatest(rows: np.ndarray, values: np.ndarray, n: int) -> np.ndarray:
+    """Of the values for each of n rows."""
+    greatest = np.full(n, -np.inf)
+    np.maximum.at(greatest, rows, values)
+    return greatest
+
+
 class Partition:
     def __init__(self, sample: Sample, members: list[Members], prior: Prior | None = None) -> None:
         """The prior is learnt from these clusters, unless it is given."""
@@ -48,7 +54,7 @@ class Partition:
         return len(self.members)
 
     def _moments(self, members: Members) -> tuple[float, np.ndarray, np.ndarray]:
-        x, shares = self.sample.x[members.rows].transpose(1, 2, 0), members.shares
+        x, shares = self.sample.x.take(members.rows, 0).transpose(1, 2, 0), members.shares
         size = shares.sum()
         mean = x @ shares / size
         x = x - mean[..., None]
@@ -59,52 +65,63 @@ class Partition:
         return self._given or Prior.learnt(self.sample.whole, self.clusters)
 
     @cached_property
+    def _flat(self) -> Members:
+        return Members(*map(np.concatenate, zip(*self.members, strict=True)))
+
+    @cached_property
     def scores(self) -> np.ndarray:
         return self.prior.scores(self.clusters)
 
     @cached_property
     def evidence(self) -> float:
         """A variational lower bound on the log probability of the points."""
-        entropy = special.entr(np.concatenate([m.shares for m in self.members])).sum()
+        entropy = special.entr(self._flat.shares).sum()
         return float(self.scores.sum() + self.prior.shared_score(self.clusters) + entropy)
 
-    def _logs(self, white: np.ndarray, peaks: np.ndarray, k: int, rows: Any) -> np.ndarray:
-        """peak - ½‖white (x - mean)‖², for the cluster k."""
+    def _squares(self, white: np.ndarray, k: int, rows: Any = slice(None)) -> np.ndarray:
+        """‖white (x - mean)‖², for the cluster k."""
         z = (self.sample.x[rows] - self.clusters.means[k]).transpose(1, 2, 0)
         z = white[k] @ z if z.shape[1] > 1 else white[k] * z
-        return peaks[k] - np.einsum("bdn,bdn->n", z, z) / 2
+        return np.einsum("bdn,bdn->n", z, z)
 
     def log_likelihood(self) -> float:
         """The mean log density of the points, under the mixture that this stands for."""
         white, sizes = whitener(self.prior.covariances(self.clusters)), self.clusters.sizes
         peaks = np.log(sizes / sizes.sum()) + log_density(white, 0)
-        each = (self._logs(white, peaks, k, slice(None)) for k in range(len(self)))
+        each = (peaks[k] - self._squares(white, k) / 2 for k in range(len(self)))
         return float(reduce(np.logaddexp, each).mean())
 
-    def stepped(self, *, everywhere: bool = False, learn: bool = False) -> "Partition":
-        """One step of variational EM, after which it may `learn` the prior again.
+    def _weighed(self, white: np.ndarray, logs: Predictive) -> tuple[np.ndarray, ...]:
+        """For each pair of a cluster and a point that it holds: both, and the log density."""
+        owners = np.repeat(np.arange(len(self)), [len(rows) for rows, _ in self.members])
+        squares = [self._squares(white, k, rows) for k, (rows, _) in enumerate(self.members)]
+        rows, shares = self._flat
+        return owners, rows, logs(owners, np.concatenate(squares), shares)
 
-        A cluster meets the points that it holds, or else those `everywhere`.
-        """
-        x, logs = self.sample.x, partial(self._logs, *self.prior.expected_logs(self.clusters))
-        rows = [m.rows for m in self.members]
-        tables = [logs(k, own) for k, own in enumerate(rows)]
-        top = np.full(len(x), -np.inf)
-        np.maximum.at(top, np.concatenate(rows), np.concatenate(tables))
-        if everywhere:
-            for k in range(len(self)):
-                table = logs(k, slice(None))
-                (rows[k],) = np.nonzero(table > top + np.log(_LEAST_SHARE))
-                tables[k], top = table[rows[k]], np.maximum(top, table)
-        terms = [np.exp(table - top[own]) for table, own in zip(tables, rows, strict=True)]
-        total = np.bincount(np.concatenate(rows), np.concatenate(terms), len(x))
-        members = []
-        for own, term in zip(rows, terms, strict=True):
-            shares = term / total[own]
-            kept = shares > _LEAST_SHARE
-            if shares.sum() >= _LEAST_SIZE or (term == 1).any():
-                members.append(Members(own[kept], shares[kept]))
+    def stepped(self, *, learn: bool = False) -> "Partition":
+        """Share out the points again, among those that hold them. It may `learn` the prior too."""
+        owners, rows, logs = self._weighed(*self.prior.predictive(self.clusters))
+        terms = np.exp(logs - _greatest(rows, logs, len(self.sample.x))[rows])
+        # A cluster lives while it is some point's best.
+        kept = (terms > _LEAST_SHARE) & (np.bincount(owners, terms == 1) > 0)[owners]
+        owners, rows, terms = owners[kept], rows[kept], terms[kept]
+        shares = terms / np.bincount(rows, terms)[rows]
+        ends = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(rows)]
+        members = [Members(rows[i:j], shares[i:j]) for i, j in pairwise(ends)]
         return Partition(self.sample, members, None if learn else self.prior)
+
+    def reopened(self) -> "Partition":
+        """A step for which each cluster takes up all the points that are now near it."""
+        n, (white, logs) = len(self.sample.x), self.prior.predictive(self.clusters)
+        least = _greatest(*self._weighed(white, logs)[1:], n) + np.log(_LEAST_SHARE)
+        members = []
+        for k, (rows, shares) in enumerate(self.members):
+            shares = np.bincount(rows, shares, n)
+            (rows,) = np.nonzero(
+                (shares > 0) | (logs([k], self._squares(white, k), shares) > least)
+            )
+            members.append(Members(rows, shares[rows]))
+        return Partition(self.sample, members, self.prior).stepped()
 
     def _joined(self, i: int, j: int) -> tuple[Members, float]:
         """The members of both, and the entropy that is lost."""

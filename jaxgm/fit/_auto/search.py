@@ -119,7 +119,7 @@ class Search:
     def _improved(self, best: Partition) -> Partition:
         """Cut every cluster and merge back, for as long as that finds more."""
         for _ in range(_ROUNDS):
-            best = self._note(best.stepped(everywhere=True))
+            best = self._note(best.reopened())
             finer, parents = best.split(4, soft=True)
             one_more = _settled(
                 _with_one_more(best, finer, parents), best.evidence, _STEPS, _SLIGHT
@@ -134,7 +134,7 @@ class Search:
     def run(self, samples: list[Sample]) -> list[Partition]:
         """The leaders. Each later kind of covariance starts from the best clusters so far."""
         one = self._note(Partition.whole(samples[0]))
-        self._merged_back(_cut_finely(one, self.most).stepped(everywhere=True))
+        self._merged_back(_cut_finely(one, self.most).reopened())
         best = self._improved(self.leaders[0])
         for sample in samples[1:]:
             other = self._note(Partition(sample, best.members))
