@@ -49,9 +49,15 @@ def quadrature(a, b):
 
 def main():
     jax.config.update("jax_enable_x64", True)
-    methods = "variational", "unscented", "monte_carlo"
+    methods = "quadrature", "variational", "unscented", "monte_carlo"
     print("Absolute error in nats, median and 95th percentile, on 200 pairs of 3 components.\n")
-    print("| k | median KL | " + " | ".join(methods) + " |\n" + "|---" * 5 + "|")
+    print(
+        "| k | median KL | "
+        + " | ".join(methods)
+        + " | quadrature within 2% or 0.005 |\n"
+        + "|---" * 7
+        + "|"
+    )
     for k in 1, 2:
         rng = np.random.default_rng(k)
         drawn = (families.mixtures(rng, 200, 3, k) for _ in range(2))
@@ -61,6 +67,7 @@ def main():
             abs(gm.mixtures.kl(a, b, method=m, key=jax.random.key(0)) - truth) for m in methods
         ]
         cells = ["{:.2g}, {:.2g}".format(*np.quantile(e, [0.5, 0.95])) for e in errors]
+        cells.append(f"{(errors[0] <= np.maximum(0.02 * truth, 0.005)).mean():.1%}")
         print(f"| {k} | {np.median(truth):.2f} | " + " | ".join(cells) + " |")
 
 

@@ -177,7 +177,7 @@ def mixture_l2(rng, k):
     )
 
 
-def mixture_kl(rng, k):
+def mixture_kl_variational(rng, k):
     (a, b), ours = two_mixtures(rng, k)
 
     def affinity(b):
@@ -188,7 +188,7 @@ def mixture_kl(rng, k):
         return special.logsumexp(-table / 2, 2, b[0][:, None])
 
     return (
-        lambda: gm.mixtures.kl(*ours),
+        lambda: gm.mixtures.kl(*ours, method="variational"),
         "NumPy",
         lambda: (a[0] * (affinity(a) - affinity(b))).sum(1),
         equal,
@@ -222,7 +222,7 @@ CASES = {
     f.__name__: f
     for f in (
         *(construction, from_samples, log_prob, sample, mean_distance, norm, bounds, shoot),
-        *(wasserstein_barycenter, kmeans, mixture_log_prob, mixture_l2, mixture_kl),
+        *(wasserstein_barycenter, kmeans, mixture_log_prob, mixture_l2, mixture_kl_variational),
         *(mixture_dodson, mixture_fisher_rao),
     )
 }

@@ -1,6 +1,5 @@
-"""Three estimates of the Kullback-Leibler divergence between mixtures."""
+"""Estimates of the Kullback-Leibler divergence between mixtures."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Literal, get_args
 
@@ -10,22 +9,19 @@ from jax import Array
 
 from jaxgm._distances import divergences
 from jaxgm._distances.formula import each_item
-from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._distances.traits import declare
 from jaxgm._linalg import loops
-from jaxgm._linalg.methods import precise_einsum
-from jaxgm._linalg.scalars import log_weighted_sum
-from jaxgm._runtime.batching import batched
+from jaxgm._linalg.scalars import epsilon, exp_remainder, log_weighted_sum, non_negative
 from jaxgm._runtime.sizes import even_split
 from jaxgm._types import Mixture, check
-from jaxgm._types.density import log_normal
 from ._arguments import crossed, in_one_space, zero_if_same
+from ._rule import log_ratio, points
 
-Method = Literal["variational", "unscented", "monte_carlo"]
+Method = Literal["quadrature", "variational", "unscented", "monte_carlo"]
 # Draws are made this many at a time, so that memory does not grow with their number.
 _BLOCK = 32
-
-_whiten = batched(whiten, PAIR)
+_LEAST_DOUBT = 1e-3  # As a share. In many dimensions the copies can agree on a biased value.
+_LOG_RANGE = 50  # Past this a ratio changes nothing more, and would overflow.
 
 
 def _variational(a: Mixture, b: Mixture) -> Array:
@@ -35,42 +31,42 @@ def _variational(a: Mixture, b: Mixture) -> Array:
     return affinity(a) - affinity(b)
 
 
-def _log_ratio(a: Mixture, b: Mixture) -> Callable[[Array], Array]:
-    """log (a / b) at μᵢ ± Lᵢ z, averaged over the signs: a function from z [s, k] to [..., m, s].
+def _quadrature(a: Mixture, b: Mixture) -> Array:
+    """A blend of two integrals, in inverse proportion to their scatter over the rule's copies.
 
-    The points are never formed, because an offset from the origin would round them.
+    With r = log (a / b), the first is ∫ a r, which is exact where r is quadratic. The second is
+    ∫ (a r - a + b). That integrand is never negative, and is of second order for close mixtures.
     """
+    in_a, in_b = log_ratio(a, b), log_ratio(b, a)
 
-    def log_density(other: Mixture) -> Callable[[Array], Array]:
-        p, q = crossed(a, other)
-        mean, chol = _whiten(q, p)
-        # The determinant is relative to that of Lᵢ, which cancels in the ratio.
-        log_scale = -jnp.log(abs(jnp.linalg.diagonal(chol))).sum(-1)[..., None, :]
+    def over_both(r: Array) -> Array:
+        """(a r - a + b) / (a + b)."""
+        r = jnp.maximum(r, -_LOG_RANGE)
+        return jax.nn.sigmoid(r) * exp_remainder(-r)
 
-        def at(z: Array) -> Array:
-            steps = precise_einsum("...jab,sb->...sja", chol, z)
-            logs = log_normal(((mean[..., None, :, :] + steps) ** 2).sum(-1), log_scale, p.dim)
-            return log_weighted_sum(other.weights[..., None, None, :], logs)
+    def mean(under: Mixture, values: Array) -> Array:
+        return (under.weights * values.mean(-1)).sum(-1)
 
-        return at
+    @partial(jax.checkpoint, prevent_cse=False)
+    def one_copy(_: None, z: Array) -> tuple[None, tuple[Array, Array]]:
+        r = in_a(z)
+        return None, (mean(a, r), mean(a, over_both(r)) + mean(b, over_both(-in_b(z))))
 
-    own, other = log_density(a), log_density(b)
-
-    def ratio(z: Array) -> Array:
-        signed = jnp.concatenate([z, -z])
-        plus, minus = jnp.split(own(signed) - other(signed), 2, -1)
-        return (plus + minus) / 2
-
-    return ratio
+    direct, balanced = loops.scan(one_copy, None, points(a.dims[0]).astype(a.dtype))[1]
+    size = balanced.mean(0) + epsilon(direct)
+    doubt, other_doubt = ((x / size[None]).var(0) for x in (direct, balanced))
+    other_doubt += (_LEAST_DOUBT * balanced.mean(0) / size) ** 2
+    share = other_doubt / (doubt + other_doubt + epsilon(direct) ** 2)
+    return non_negative(share * direct.mean(0) + (1 - share) * balanced.mean(0))
 
 
 def _unscented(a: Mixture, b: Mixture) -> Array:
     k = a.dims[0]
-    return _log_ratio(a, b)(k**0.5 * jnp.eye(k, dtype=a.dtype)).mean(-1)
+    return log_ratio(a, b)(k**0.5 * jnp.eye(k, dtype=a.dtype)).mean(-1)
 
 
 def _monte_carlo(a: Mixture, b: Mixture, key: Array, samples: int) -> Array:
-    ratio, (size, blocks) = _log_ratio(a, b), even_split(-(-samples // 2), _BLOCK)
+    ratio, (size, blocks) = log_ratio(a, b), even_split(-(-samples // 2), _BLOCK)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def add_block(total: Array, key: Array) -> tuple[Array, None]:
@@ -87,19 +83,22 @@ def kl(
     a: Mixture,
     b: Mixture,
     *,
-    method: Method = "variational",
+    method: Method = "quadrature",
     key: Array | None = None,
     samples: int = 4096,
 ) -> Array:
-    """An estimate of KL(a‖b), in nats. Each can be slightly negative between close mixtures.
+    """An estimate of KL(a‖b), in nats.
 
     Args:
         a: the mixture that the expectation is under.
         b: the other.
-        method: one of three.
-            "variational" (Hershey and Olsen, 2007) needs only the divergences between components.
-            It is exact for single Gaussians, and never too low by more than the entropy of a's
-            weights. It can be far too high where several components of `b` share one of `a`.
+        method: one of four. All but the first can be negative.
+            "quadrature" integrates over 512 fixed points in each component of both mixtures, or
+            16k points if that is more. It is exact for single Gaussians, and 0 for equal densities.
+            "variational" (Hershey and Olsen, 2007) is far quicker, as it needs only the divergences
+            between components. It is exact for single Gaussians, and never too low by more than
+            the entropy of a's weights. It can be far too high where several components of `b`
+            share one of `a`.
             "unscented" (Goldberger, Gordon and Greenspan, 2003) averages log (a / b) over the
             points μ ± √k L eᵢ of each component of `a`. It is exact for single Gaussians.
             "monte_carlo" averages it over random draws, and has no bias.
@@ -108,7 +107,9 @@ def kl(
             standard error is at most σ √(2 / samples), where σ is the deviation of log (a / b).
     """
     a, b = in_one_space("kl", a=a, b=b)
-    if check.one_of("method", method, get_args(Method)) == "variational":
+    if check.one_of("method", method, get_args(Method)) == "quadrature":
+        return zero_if_same(a, b, _quadrature(a, b))
+    if method == "variational":
         terms = _variational(a, b)
     elif method == "unscented":
         terms = _unscented(a, b)

@@ -160,8 +160,12 @@ def _pivot(tree: Tree, i: Array, j: Array, active: Array) -> tuple[Tree, Array]:
     ), moved
 
 
-def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
-    """The cheapest basis for costs [m, n] ≥ 0 and masses of one total. A failure has NaN flows."""
+def _resolution(cost: Array) -> float:
+    """The least gain that a pivot is sure of, as a share of the greatest cost."""
+    return 16 * sum(cost.shape[:2]) * epsilon(cost) ** 2
+
+
+def _by_pivots(cost: Array, supply: Array, demand: Array) -> Tree:
     m, n = cost.shape[:2]
     mass, eps = jnp.concatenate([supply, demand]), epsilon(cost)
     valid = every(jnp.isfinite(cost)) & every(mass >= 0)
@@ -170,7 +174,7 @@ def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
     barred = (supply == 0)[:, None] & (demand == 0)[None]
     cost = jnp.where(barred, 3, cost / jnp.where(top > 0, top, 1))
     cost = jnp.where(valid[None, None], cost, 0)
-    lenient = cost * (1 + 4 * eps) + 16 * (m + n) * eps**2
+    lenient = cost * (1 + 4 * eps) + _resolution(cost)
 
     def entering(potential: _Double) -> tuple[Array, Array]:
         high, low = (x[:m, None] - x[None, m:] for x in potential)
@@ -196,6 +200,31 @@ def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
         (tree, potential, *entering(potential), 0),
     )
     return tree._replace(flow=jnp.where(valid[None] & ~unfinished, tree.flow, jnp.nan))
+
+
+def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
+    """The cheapest basis for costs [m, n] ≥ 0 and masses of one total. A failure has NaN flows.
+
+    A vast cost that the plan does not use can hide the small ones. Then it is solved again, with
+    the costs capped at 2 (m + n) times the greatest in use. No cheapest plan pays that much.
+    """
+    m, n = cost.shape[:2]
+
+    def solve(state: tuple[Tree, Array, Array]) -> tuple[Tree, Array, Array]:
+        top = state[1]
+        capped = jnp.where(jnp.isfinite(cost), jnp.minimum(cost, top[None, None]), cost)
+        tree = _by_pivots(capped, supply, demand)
+        cells = _at(cost.reshape(m * n, -1), tree.row * n + tree.column - m)
+        total, cap = (
+            (tree.flow * cells).sum(0),
+            2 * (m + n) * jnp.where(tree.flow > 0, cells, 0).max(0),
+        )
+        again = (_resolution(cost) * top > epsilon(cost) * total) & (total > 0) & (cap < top / 2)
+        return tree, jnp.where(again, cap, top), again.any()
+
+    zeros = jnp.zeros((m + n, cost.shape[-1]), jnp.int32)
+    none = Tree(zeros, zeros, zeros, zeros, zeros.astype(cost.dtype), zeros, zeros)
+    return loops.while_loop(lambda state: state[2], solve, (none, cost.max((0, 1)), True))[0]
 
 
 def tree_flows(out: Array, back: Array, visit: Array, supply: Array, demand: Array) -> Array:

@@ -25,6 +25,10 @@ class Entry(NamedTuple):
     paired: bool = False
 
 
+def variational(a, b):
+    return mx.kl(a, b, method="variational")
+
+
 def unscented(a, b):
     return mx.kl(a, b, method="unscented")
 
@@ -43,6 +47,7 @@ TABLE = [
     Entry(mx.l2, triangle=True, units=-1),
     Entry(mx.cauchy_schwarz),
     Entry(mx.kl, symmetric=False),
+    Entry(variational, symmetric=False),
     Entry(unscented, symmetric=False),
     Entry(monte_carlo, symmetric=False),
     Entry(mx.transport, triangle=True, units=1),
@@ -61,7 +66,11 @@ each = pytest.mark.parametrize(
 
 def test_every_public_distance_is_listed():
     public = {f for f in map(partial(getattr, mx), mx.__all__) if "b" in f.__annotations__}
-    assert public - {mx.transport_plan} == {e.f for e in TABLE} - {unscented, monte_carlo}
+    assert public - {mx.transport_plan} == {e.f for e in TABLE} - {
+        variational,
+        unscented,
+        monte_carlo,
+    }
 
 
 def arrays(a):
@@ -73,7 +82,7 @@ def test_geometry(entry):
     f, d = entry.f, entry.f(A, B)
     assert (d.shape, d.dtype) == ((N,), np.float64)
     assert np.allclose(f(B, A), d, rtol=1e-10, atol=0) == entry.symmetric
-    if f not in (unscented, monte_carlo):
+    if f not in (variational, unscented, monte_carlo):
         assert traits_of(f).symmetric == entry.symmetric
     if entry.vanishes:
         assert (f(A, A) == 0).all()

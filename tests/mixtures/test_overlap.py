@@ -30,14 +30,15 @@ def test_kl_within_each_methods_stated_error(case):
     a, b, truth = case
     estimate = mx.kl(a, b, method="monte_carlo", key=jax.random.key(0), samples=200_000)
     assert (abs(estimate - truth.kl) < 3 * truth.deviation * (2 / 200_000) ** 0.5).all()
-    variational = mx.kl(a, b)
+    close(mx.kl(a, b), truth.kl, 0.01, 0.002)
+    variational = mx.kl(a, b, method="variational")
     assert (truth.kl <= variational + stats.entropy(a.weights, axis=1)).all()
     # The medians that docs/mixtures.md gives, with room for a sample of eight.
     assert np.median(abs(variational - truth.kl)) < 0.3
     assert np.median(abs(mx.kl(a, b, method="unscented") - truth.kl)) < 0.1
 
 
-@pytest.mark.parametrize("method", ["variational", "unscented"])
+@pytest.mark.parametrize("method", ["quadrature", "variational", "unscented"])
 def test_kl_is_exact_for_components_that_lie_far_apart(method):
     def spread(a):
         offsets = 1e3 * np.arange(3)[None, :, None]
@@ -46,6 +47,19 @@ def test_kl_is_exact_for_components_that_lie_far_apart(method):
     a, b = spread(mixtures(0, N, 3, 2)), spread(mixtures(1, N, 3, 2))
     chain_rule = a.weights * (np.log(a.weights / b.weights) + gm.kl(a.components, b.components))
     close(mx.kl(a, b, method=method), chain_rule.sum(1), 1e-10)
+
+
+def test_kl_between_close_or_equal_densities():
+    grid = np.linspace(-6, 6, 41)
+    whole, cut = (
+        mixture([1], [[0]], [[1]]),
+        mixture(np.exp(-(grid**2) / 1.8), grid[:, None], [[0.1]]),
+    )
+    for pair in (whole, cut), (cut, whole):
+        assert 0 <= mx.kl(*pair) < 1e-8
+    a = mixtures(0, N, 3, 2)
+    b = mixture(a.weights, a.components.mean + 1e-3, a.components.cov)
+    close(mx.kl(a, b), [quadrature(*pair).kl for pair in zip(a, b, strict=True)], 0.03)
 
 
 def test_kl_arguments():
@@ -63,6 +77,26 @@ def test_nothing_underflows_in_float32_at_k_64():
     close(mx.log_overlap(a, b), -32 * np.log(2 * np.pi * 0.03), 1e-6)
     close(mx.cauchy_schwarz(a, b), 32 * np.log(3 / 8**0.5), 1e-4)
     close(mx.kl(a, b), 6.180710, 1e-5)
+
+
+def test_close_mixtures_and_the_range_of_l2_in_float32():
+    """Two far components, which both move by δ deviations: then 1 - cos = 1 - exp(-δ² / 4)."""
+    k, means = 64, np.array([[0], [64]]) * np.ones(64)
+    with jax.enable_x64(False):
+        for deviation, step in (2**-2, 2**-10), (2**-2, 2**-14), (2**6, 2**-10), (2**-7, 2**-10):
+            a, b = (
+                mixture([1, 1], deviation * (means + shift), deviation**2 * np.eye(k))
+                for shift in (0, step)
+            )
+            angle = k * step**2 / 4
+            log_l2 = (np.log(-np.expm1(-angle)) - k / 2 * np.log(4 * np.pi * deviation**2)) / 2
+            close(mx.cauchy_schwarz(a, b), angle, 1e-5)
+            close(mx.l2(a, b, log=True), log_l2, 1e-6)
+            assert mx.l2(a, a) == 0
+            if abs(log_l2) < 80:
+                close(mx.l2(a, b), np.exp(log_l2), 1e-5)
+            else:
+                assert np.isnan(mx.l2(a, b))
 
 
 def test_responsibility_tends_to_the_ordinary_one():

@@ -54,6 +54,14 @@ def test_far_components_do_not_hide_near_ones_in_float32():
     close(mx.transport(a, b), in_order, 1e-6)
 
 
+def test_vast_costs_that_the_plan_does_not_use_in_float32():
+    """On a line, with equal weights, the best plan pairs them in order."""
+    x = (10 * np.random.default_rng(0).standard_normal((2, 3, 64))).astype("f")
+    x[:, :2, 0], x[:, 1, 1] = 1e7, -1e15
+    a, b = (mixture(np.ones(64, "f"), means[..., None], np.ones((1, 1), "f")) for means in x)
+    close(mx.transport(a, b), np.sqrt((np.diff(np.sort(x), axis=0)[0] ** 2).mean(1)), 1e-5)
+
+
 def test_close_mixtures_in_another_order():
     w, means, covariances = families.mixtures(np.random.default_rng(0), 60, 8, 3)
     order = [3, 1, 7, 5, 0, 2, 6, 4]
