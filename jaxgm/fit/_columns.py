@@ -73,7 +73,7 @@ def blank_state(sample: Any, extent: Any, steps: Any, regularization: Any) -> St
     spread = abs(sample - origin[None]).mean(0)
     z = (sample - origin[None]) / xp.where(spread > 0, spread, 1)[None]
     offsets = z[::_SAMPLE_STRIDE, None] - z[None]
-    squares = xp.einsum("ijk,ijk->ij", offsets, offsets)
+    squares = (offsets * offsets).sum(-1)
     near = xp.argsort(xp.where(squares > 0, squares, xp.inf), axis=1)[:, :_SAMPLE_NEIGHBOURS]
     gaps = xp.median(abs(sample[::_SAMPLE_STRIDE, None] - sample[near]).mean(1), axis=0)
     for fallback in spread, extent:

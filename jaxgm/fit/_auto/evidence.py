@@ -177,8 +177,8 @@ class Prior(NamedTuple):
     def predictive(self, clusters: Clusters) -> tuple[np.ndarray, Predictive]:
         """Each cluster's weighted density of one more point, which is Student's, and its whitener.
 
-        A point that a cluster holds is first taken out of it, or a small cluster would keep whatever
-        it began with. The blocks share one distance, their mean, which is exact for a single block.
+        A point that a cluster holds is first taken out of it, or a small cluster would keep all
+        that it began with. The blocks share one distance, their mean. That is exact for one block.
         """
         (nu, scale), (blocks, d) = self._updated(clusters), self.whole.mean.shape
         white, sizes = whitener(scale), np.maximum(clusters.sizes, 1.01)
