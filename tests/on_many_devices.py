@@ -3,6 +3,7 @@
 python -m tests.on_many_devices [PORT PROCESS]
 """
 
+import gc
 import sys
 from functools import partial
 
@@ -101,6 +102,7 @@ def check_placement(device):
 
 
 def main(port=None, process=None):
+    gc.set_threshold(100_000)  # As in conftest.py.
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2 if port else 4)

@@ -11,7 +11,9 @@ PARTS = (
     "building_blocks",
     "transport",
     "search",
-    *(f"fitting {x}" for x in ("em", "count", "peers", "scale")),
+    *(f"fitting {x}" for x in ("em", "units", "count", "crowds", "peers", "scale")),
+    "choosing draws",
+    "choosing tables",
 )
 
 failed = [

@@ -93,10 +93,8 @@ class Points:
             resolution = np.asarray(_columns.as_steps(resolution, self.dim, self.dtype)).tolist()
         self.resolution = resolution
         extent, steps = self._extent(), self._steps(as_given)
-        self.is_rounded, self.blank = (
-            bool(steps.any()),
-            self._blank_state(regularization, steps, extent),
-        )
+        self.is_rounded = bool(steps.any())
+        self.blank = self._blank_state(regularization, steps, extent)
         if as_given:
             self.blank = self.blank._replace(floor=self.blank.added)
         self._keeps = not isinstance(points, np.memmap) and self.array.nbytes <= _MAX_KEPT_BYTES

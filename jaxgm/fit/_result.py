@@ -132,7 +132,7 @@ class Fit:
         if points.shape[-1:] != (dim,):
             raise ValueError(f"`x` must have shape [..., {dim}], not {points.shape}.")
         rows, state = points.reshape(-1, dim), jax.device_put(self.state)
-        size = block_rows(dim, len(rows))
+        size = block_rows(max(dim, self.n_components * (wanted == "predict_proba")), len(rows))
 
         def finished(found: Any, rows: Any) -> Any:
             return found + log_constant(self.state, rows) if wanted == "log_prob" else found

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # Its modules load when first used, so `import jaxgm` does not wait for them.
 
 from jaxgm._types.density import log_normal
 
@@ -106,13 +106,15 @@ class Whole(NamedTuple):
         """
         dim = self.mean.size
         toll = _TOLL * dim**2 / (dim + sizes)
-        return special.gammaln(np.maximum(sizes, 1)) - math.log(self.n) - toll
+        return scipy.special.gammaln(np.maximum(sizes, 1)) - math.log(self.n) - toll
 
 
 def _log_gamma_ratio(nu: Any, freedom: np.ndarray, d: int) -> np.ndarray:
     """log Γ_d((ν + freedom) / 2) - log Γ_d(ν / 2), less the powers of π."""
     halves = (np.asarray(nu)[..., None] - np.arange(d)) / 2
-    return (special.gammaln(halves + freedom[..., None] / 2) - special.gammaln(halves)).sum(-1)
+    return (
+        scipy.special.gammaln(halves + freedom[..., None] / 2) - scipy.special.gammaln(halves)
+    ).sum(-1)
 
 
 def _log_occam(nu: Any, freedom: np.ndarray, blocks: int, d: int) -> Any:
@@ -175,7 +177,7 @@ class Prior(NamedTuple):
         return occam - math.lgamma(self.whole.n)
 
     def predictive(self, clusters: Clusters) -> tuple[np.ndarray, Predictive]:
-        """Each cluster's weighted density of one more point, which is Student's, and its whitener.
+        """The whiteners, and each cluster's weighted density of one more point, which is Student's.
 
         A point that a cluster holds is first taken out of it, or a small cluster would keep all
         that it began with. The blocks share one distance, their mean. That is exact for one block.
@@ -186,10 +188,9 @@ class Prior(NamedTuple):
         # [2, K]: for a point that is not held, and for one that is.
         sign, held = np.array([[1], [-1]]), np.array([[0], [1]])
         others, half = sizes - held, (nu + 1 - held) / 2
-        peaks = special.gammaln(half) - special.gammaln(half - d / 2)
-        peaks = (
-            blocks * (peaks - d / 2 * np.log1p(1 / others)) + np.log(others) + log_density(white, 0)
-        )
+        peaks = scipy.special.gammaln(half) - scipy.special.gammaln(half - d / 2)
+        peaks = blocks * (peaks - d / 2 * np.log1p(1 / others))
+        peaks += np.log(others) + log_density(white, 0)
         slopes, powers = sign * sizes / (sizes + sign) / blocks, -sign * blocks * (nu + sign) / 2
 
         def log_density_of(k: Any, squares: np.ndarray, shares: np.ndarray) -> np.ndarray:

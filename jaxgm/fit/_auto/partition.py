@@ -5,7 +5,7 @@ from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # Its modules load when first used, so `import jaxgm` does not wait for them.
 
 from .._neighbors import among_themselves, in_numpy
 from . import cuts
@@ -75,7 +75,7 @@ class Partition:
     @cached_property
     def evidence(self) -> float:
         """A variational lower bound on the log probability of the points."""
-        entropy = special.entr(self._flat.shares).sum()
+        entropy = scipy.special.entr(self._flat.shares).sum()
         return float(self.scores.sum() + self.prior.shared_score(self.clusters) + entropy)
 
     def _squares(self, white: np.ndarray, k: int, rows: Any = slice(None)) -> np.ndarray:
@@ -117,9 +117,8 @@ class Partition:
         members = []
         for k, (rows, shares) in enumerate(self.members):
             shares = np.bincount(rows, shares, n)
-            (rows,) = np.nonzero(
-                (shares > 0) | (logs([k], self._squares(white, k), shares) > least)
-            )
+            is_near = logs([k], self._squares(white, k), shares) > least
+            (rows,) = np.nonzero(is_near | (shares > 0))
             members.append(Members(rows, shares[rows]))
         return Partition(self.sample, members, self.prior).stepped()
 
@@ -128,7 +127,9 @@ class Partition:
         rows, shares = map(np.concatenate, zip(self.members[i], self.members[j], strict=True))
         rows, places = np.unique(rows, return_inverse=True)
         joined = np.bincount(places, shares)
-        return Members(rows, joined), special.entr(shares).sum() - special.entr(joined).sum()
+        return Members(rows, joined), scipy.special.entr(shares).sum() - scipy.special.entr(
+            joined
+        ).sum()
 
     def _near_pairs(self) -> np.ndarray:
         """[2, pairs], by the distance between means in the prior's metric."""

@@ -13,9 +13,9 @@ _FIRST_COUNT = 32  # The first cuts make this many clusters at least, if each ha
 _LEAST_TO_CUT = 16  # At first. Later, any cluster with two points for each half is cut.
 _CROWDED_DIMENSION = 3  # Past this, the first cuts of a crowd gain.
 _PATIENCE = 2  # Merges that lose, before the rest are given up. So does one that loses clearly.
-_CLEAR, _CLEAR_A_POINT = 20, 0.02  # A clear difference, in nats.
-_ROUNDS = 12
-_STEPS, _LAST_STEPS = 6, 100
+_CLEAR, _CLEAR_A_POINT = 20, 0.02  # A clear difference: so many nats, and so many for each point.
+_ROUNDS = 12  # Of cutting and merging back.
+_STEPS, _LAST_STEPS = 6, 100  # Of EM: between merges, and at the end.
 _SLIGHT, _LAST_SLIGHT = 1, 0.02  # A step that gains fewer nats is the last.
 
 _evidence = attrgetter("evidence")
@@ -23,6 +23,10 @@ _evidence = attrgetter("evidence")
 
 def _clearly_beats(first: Partition, second: Partition) -> bool:
     return first.evidence - second.evidence > _CLEAR + _CLEAR_A_POINT * len(first.sample.x)
+
+
+def _is_the_same(first: Partition, second: Partition) -> bool:
+    return len(first) == len(second) and abs(first.evidence - second.evidence) < _SLIGHT
 
 
 def _settled(partition: Partition, target: float, steps: int, slight: float) -> Partition:
@@ -105,11 +109,7 @@ class Search:
         best = partition = self._note(_settled(partition, -np.inf, _STEPS, _SLIGHT))
         losses = 0
         while len(partition) > 1 and losses < _PATIENCE and not _clearly_beats(best, partition):
-            if (
-                seen
-                and len(seen) == len(partition)
-                and abs(partition.evidence - seen.evidence) < _SLIGHT
-            ):
+            if seen and _is_the_same(partition, seen):
                 break
             partition = self._note(_settled(partition.merged(1), best.evidence, _STEPS, _SLIGHT))
             losses = 0 if partition.evidence > best.evidence else losses + 1
@@ -121,9 +121,8 @@ class Search:
         for _ in range(_ROUNDS):
             best = self._note(best.reopened())
             finer, parents = best.split(4, soft=True)
-            one_more = _settled(
-                _with_one_more(best, finer, parents), best.evidence, _STEPS, _SLIGHT
-            )
+            one_more = _with_one_more(best, finer, parents)
+            one_more = _settled(one_more, best.evidence, _STEPS, _SLIGHT)
             found = max(self._note(one_more), self._merged_back(finer, best), key=_evidence)
             needed = _SLIGHT if len(found) != len(best) else 10 * _SLIGHT
             best, gain = max(best, found, key=_evidence), found.evidence - best.evidence

@@ -15,7 +15,8 @@ _FEW_SEEDS = 256  # Small data gets up to this many, at the least points for eac
 _MOST_DENSE_SEEDS = 2048  # Splits can add more.
 _SEEDS_PER_WORD = 2
 _SEEDING_ROUNDS = 4
-_TRIED_CELLS, _CROWDED_SHARE = 2048, 0.005
+_TRIED_CELLS = 2048  # A seed's cell is the points that are nearest to it.
+_CROWDED_SHARE = 0.005  # If more of the cells hold two clusters, the seeds are too few.
 
 
 def _first_count(method: Method) -> int:
@@ -52,10 +53,9 @@ class _Seeds:
 
         def come_nearer(_: None, block: Block) -> None:
             places, gaps = _nearest(np.asarray(block.points)[: block.count], new, find)
-            np.copyto(
-                self.labels[block.rows], self.met + places, where=gaps < self.gaps[block.rows]
-            )
-            self.gaps[block.rows] = np.minimum(self.gaps[block.rows], gaps)
+            nearer = gaps < self.gaps[block.rows]
+            self.labels[block.rows][nearer] = self.met + places[nearer]
+            self.gaps[block.rows][nearer] = gaps[nearer]
 
         self.method.points.fold(come_nearer, lambda: None)
         self.met = len(self.centres)
@@ -83,17 +83,15 @@ class _Seeds:
         order = np.argsort(self.gaps[rows])
         farthest[cells[order]] = order
         is_far = ((x - x[farthest[cells]]) ** 2).sum(1) < self.gaps[rows]
-        each = points.blank.with_components(
-            np.full(len(x), 1 / len(x)), x, np.sqrt(points.blank.pooled_floor)
-        )
         taken, halves = np.unique(2 * cells + is_far, return_inverse=True)
-        (first,) = np.nonzero(np.diff(taken // 2) == 0)
-        state = evidence.pooled(each, halves)
+        (first,) = np.nonzero(np.diff(taken // 2) == 0)  # The near halves that have a far one.
+        if not len(first):
+            return False
+        singly = np.full(len(x), 1 / len(x)), x, np.sqrt(points.blank.pooled_floor)
+        state = evidence.pooled(points.blank.with_components(*singly), halves)
         prior = evidence.prior_of(state, len(x))
-        splits = (
-            len(first) and (evidence.merge_gains(prior, state, first, first[:, None] + 1) < 0).sum()
-        )
-        return bool(splits > _CROWDED_SHARE * len(farthest))
+        gains = evidence.merge_gains(prior, state, first, first[:, None] + 1)
+        return bool((gains < 0).sum() > _CROWDED_SHARE * len(farthest))
 
 
 def spread_out(method: Method) -> State:
