@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxgm._runtime.chunks import padded
 from jaxgm._runtime.devices import to_host
+from jaxgm._runtime.pieces import aligned
 from jaxgm._runtime.sizes import block_rows, even_split, worker_count
 from jaxgm._runtime.threads import in_order
 from jaxgm._types import check, rounding
@@ -145,8 +146,10 @@ class Points:
     def block(self, rows: slice) -> Block:
         """For one of the `slices`."""
         if (block := self._kept.get(rows.start)) is None:
-            arrays = padded((self.rows(rows), self.mass(rows)), self.size, 0)
-            block = Block(rows, *jax.device_put(arrays))
+            points, count = aligned((self.size, self.dim), self.dtype), rows.stop - rows.start
+            points[:count], points[count:] = self.rows(rows), 0
+            arrays = points, padded(self.mass(rows), self.size, 0)
+            block = Block(rows, *jax.device_put(arrays, may_alias=True))
             if self._keeps:
                 self._kept[rows.start] = block
         return block
