@@ -33,7 +33,7 @@ def log_overlap(a: Mixture, b: Mixture) -> Array:
     return _log_overlap(*in_one_space("log_overlap", a=a, b=b))
 
 
-def _gaps(a: Mixture, b: Mixture) -> tuple[Array, Array, Array]:
+def _gaps(a: Mixture, b: Mixture) -> tuple[Array, ...]:
     """log max(‖a‖², ‖b‖²), ‖a - b‖² as a share of that maximum, and `cauchy_schwarz`."""
     aa, bb, ab = jnp.broadcast_arrays(_log_overlap(a, a), _log_overlap(b, b), _log_overlap(a, b))
     top = lax.stop_gradient(jnp.maximum(aa, bb))

@@ -127,7 +127,7 @@ def test_weights_are_repeats():
 
 def test_everything_comes_from_the_best_restart():
     x, seen = np.random.default_rng(0).random((2500, 2)) ** 2, []
-    fit = gm.fit.em(KEY, x, 3, restarts=6, max_steps=3, progress=seen.append)
+    fit = gm.fit.em(jax.random.key(1), x, 3, restarts=6, max_steps=3, progress=seen.append)
     scores = [np.mean(f.log_prob(x)) for f in seen if f.steps == 3]
     assert len(scores) == 6
     assert scores[-1] < max(scores) > scores[0]

@@ -113,7 +113,8 @@ class Partition:
     def reopened(self) -> "Partition":
         """A step for which each cluster takes up all the points that are now near it."""
         n, (white, logs) = len(self.sample.x), self.prior.predictive(self.clusters)
-        least = _greatest(*self._weighed(white, logs)[1:], n) + np.log(_LEAST_SHARE)
+        _, rows, held = self._weighed(white, logs)
+        least = _greatest(rows, held, n) + np.log(_LEAST_SHARE)
         members = []
         for k, (rows, shares) in enumerate(self.members):
             shares = np.bincount(rows, shares, n)
