@@ -138,9 +138,8 @@ def _step(mesh: Any, state: State, x: Array, weights: Array | None) -> tuple[Sta
             f"`points` must have the state's {len(state.origin)} columns, not {x.shape[1]}."
         )
     sums = by_rows(add_up, mesh, (x, mass), state, add=True)
-    return maximise(state, sums), sums.log_likelihood + (
-        mass.astype(state.unit.dtype) * log_constant(state, x)
-    ).sum()
+    constant = (mass.astype(state.unit.dtype) * log_constant(state, x)).sum()
+    return maximise(state, sums), sums.log_likelihood + constant
 
 
 def _seed(key: Array, points: Points, n_components: int, covariance: str) -> State:

@@ -70,32 +70,25 @@ class _Round(NamedTuple):
 def _in_learnt_units(count: int, key: Array, blank: State, x: Any, weights: Any) -> State:
     """The best round of k-means, with diagonal covariances that follow each column's unit."""
     xp = x.__array_namespace__()
-    probe, distinct = (
-        _probe(xp, x, weights),
-        xp.minimum((weights > 0).sum(dtype=x.dtype), _PROBE_ROWS),
-    )
+    probe = _probe(xp, x, weights)
+    distinct = xp.minimum((weights > 0).sum(dtype=x.dtype), _PROBE_ROWS)
     deviation, reach = _deviation_and_reach(xp, probe - probe.mean(0)[None], blank.added)
     structure = _negentropy(xp, probe, blank.added, deviation, distinct).clip(0)
     first = reach * xp.exp(-structure) / (structure.clip(max=_MOST_STRUCTURE) + distinct**-0.5)
 
     def one_round(old: _Round) -> _Round:
         units, scaled = old.units[None], blank._replace(floor=blank.floor / old.units**2)
-        found = kmeans(
-            count, jax.random.fold_in(key, old.number), scaled, x / units, weights, probe / units
-        )
+        own_key = jax.random.fold_in(key, old.number)
+        found = kmeans(count, own_key, scaled, x / units, weights, probe / units)
         (shares, centres, scales, *_), labels = jax.tree.map(xp.asarray, found)
         within, reach = _deviation_and_reach(xp, probe - (centres * units)[labels], blank.added)
         # The mean log density of a point and its label, if the reach were the deviation.
-        sizes = (labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]).sum(
-            0, dtype=x.dtype
-        )
-        merit = xp.log(sizes[labels]).mean() - xp.log(reach).sum()
+        belongs = labels[:, None] == xp.arange(count, dtype=labels.dtype)[None]
+        merit = xp.log(belongs.sum(0, dtype=x.dtype)[labels]).mean() - xp.log(reach).sum()
         explained = xp.log(deviation / within).clip(0, _MOST_STRUCTURE)
         following = reach / xp.sqrt(explained + _LEAST_STRUCTURE)
-        ratios = following / old.units
-        change = ratios.max(where=blank.varying, initial=0) / ratios.min(
-            where=blank.varying, initial=np.inf
-        )
+        ratios, varying = following / old.units, blank.varying
+        change = ratios.max(where=varying, initial=0) / ratios.min(where=varying, initial=np.inf)
         new, stays = ((shares, centres * units, scales[:, None] * units), merit), merit <= old.merit
         kept = jax.tree.map(lambda a, b: xp.where(stays, a, b), (old.best, old.merit), new)
         return _Round(old.number + 1, following, change, *kept)

@@ -120,10 +120,8 @@ class Fit:
 
         It is NaN for a file from before 0.3, which does not hold n.
         """
-        n, each = (
-            self.n_points or math.nan,
-            parameter_count(self.state.covariance, int(self.state.dim)),
-        )
+        n = self.n_points or math.nan
+        each = parameter_count(self.state.covariance, int(self.state.dim))
         return (self.n_components * each - 1) * math.log(n) - 2 * n * self.log_likelihood
 
     def _scored(self, x: ArrayLike, wanted: str) -> Array:

@@ -109,8 +109,8 @@ def log_constant(state: State, x: Any = None) -> Any:
 
     That is the same for all the points `x` [n, D], unless they stray in a constant column.
     """
-    xp, flat = jnp if is_traced(state, x) else np, len(state.origin) - state.dim
-    variance, strays = state.floor.max(), 0
+    xp = jnp if is_traced(state) or isinstance(x, Array) else np
+    flat, variance, strays = len(state.origin) - state.dim, state.floor.max(), 0
     if x is not None:
         offsets = xp.where(state.varying[None], 0, x - state.origin[None]).astype(variance.dtype)
         strays = ((offsets / state.unit) ** 2).sum(1) / variance

@@ -215,10 +215,8 @@ def optimal_tree(cost: Array, supply: Array, demand: Array) -> Tree:
         capped = jnp.where(jnp.isfinite(cost), jnp.minimum(cost, top[None, None]), cost)
         tree = _by_pivots(capped, supply, demand)
         cells = _at(cost.reshape(m * n, -1), tree.row * n + tree.column - m)
-        total, cap = (
-            (tree.flow * cells).sum(0),
-            2 * (m + n) * jnp.where(tree.flow > 0, cells, 0).max(0),
-        )
+        total = (tree.flow * cells).sum(0)
+        cap = 2 * (m + n) * jnp.where(tree.flow > 0, cells, 0).max(0)
         again = (_resolution(cost) * top > epsilon(cost) * total) & (total > 0) & (cap < top / 2)
         return tree, jnp.where(again, cap, top), again.any()
 

@@ -157,6 +157,8 @@ def test_the_pure_functions_under_jit_and_vmap():
     close(scores[:2, -1], fit.log_likelihood - np.log([1, 4]), 1e-7)
     assert np.isnan(states.centres[2]).all()
     close(jax.jit(fit.log_prob)(X), fit.log_prob(X))
+    closed_over = jax.device_put(X)
+    close(jax.jit(lambda: fit.log_prob(closed_over))(), fit.log_prob(X))
 
 
 def test_memory_does_not_grow_as_points_times_components():
