@@ -5,7 +5,6 @@ python -m experiments.benchmarks.choosing {draws,tables}
 It exits with 1 if a target is missed.
 """
 
-import argparse
 import itertools
 import warnings
 from functools import partial
@@ -21,14 +20,14 @@ from threadpoolctl import threadpool_limits
 
 import jaxgm as gm
 from experiments import families
-from experiments.benchmarks.timing import header, row, start, timed
+from experiments.benchmarks.timing import header, row, run_part, timed
 
 MOST = 20
 auto = partial(gm.fit.auto, jax.random.key(0))
 
 
 def sweep(x, kinds=("full", "diag")):
-    """On one thread, which is its quicker setting at these sizes."""
+    """The fit of least BIC, on one thread, as `auto`'s search has."""
     settings = itertools.product(range(1, MOST + 1), kinds)
     with threadpool_limits(1):
         fits = (GaussianMixture(n, covariance_type=k, random_state=0).fit(x) for n, k in settings)
@@ -82,16 +81,6 @@ def tables(rng):
     return all(met)
 
 
-def main():
-    parts = {f.__name__: f for f in (draws, tables)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--seed", type=int, default=1001)
-    args = parser.parse_args()
-    start()
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    raise SystemExit(int(not parts[args.part](np.random.default_rng(args.seed))))
-
-
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    run_part(__doc__, (draws, tables), seed=1001)

@@ -5,7 +5,6 @@ python -m experiments.benchmarks.fitting {em,units,count,crowds,peers,scale}
 It exits with 1 if a value is wrong or a target is missed.
 """
 
-import argparse
 import itertools
 import os
 import resource
@@ -22,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import jaxgm as gm
 from experiments import families
-from experiments.benchmarks.timing import header, row, start, timed
+from experiments.benchmarks.timing import header, row, run_part, timed
 
 MOST = 60  # The most components that the peers may use. The truth is at most 50.
 
@@ -199,16 +198,6 @@ def scale(rng):
     return peak < 4 and fit.n_components >= 10_000
 
 
-def main():
-    parts = {f.__name__: f for f in (em, units, count, crowds, peers, scale)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--seed", type=int, default=1)
-    args = parser.parse_args()
-    start()
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    raise SystemExit(int(not parts[args.part](np.random.default_rng(args.seed))))
-
-
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    run_part(__doc__, (em, units, count, crowds, peers, scale), seed=1)

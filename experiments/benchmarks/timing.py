@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import argparse
 import os
 import platform
 import threading
@@ -43,6 +44,17 @@ def start():
         f"JAX {jax.__version__}, Python {platform.python_version()}, "
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores."
     )
+
+
+def run_part(description, parts, seed):
+    """Run the part that the command line names, and exit with 1 if it misses a target."""
+    parts = {f.__name__: f for f in parts}
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--seed", type=int, default=seed)
+    args = parser.parse_args()
+    start()
+    raise SystemExit(int(not parts[args.part](np.random.default_rng(args.seed))))
 
 
 def row(*cells):

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxgm._linalg.scalars import nan_unless
 from jaxgm._runtime.chunks import padded
 from jaxgm._runtime.devices import by_rows, mesh_of, on_each_device, to_host
+from jaxgm._runtime.sizes import ceiling_power
 from jaxgm._types import check
 from jaxgm._types.check import key_words, whole_number
 from jaxgm._types.mixture import Mixture, shares
@@ -148,7 +149,7 @@ def _seed(key: Array, points: Points, n_components: int, covariance: str) -> Sta
         x = points.rows(points.draw(np.random.default_rng(key_words(key)), rows))
         mass = np.ones(rows, points.dtype)
     else:
-        rows = max(1024, 1 << (points.n - 1).bit_length())  # Few sizes, so few compilations.
+        rows = max(1024, ceiling_power(2, points.n))  # Few sizes, so few compilations.
         x, mass = padded((points.rows(slice(None)), points.mass(slice(0, points.n))), rows, 0)
     return seeded(key, points.blank, x, mass, n_components, covariance)
 
