@@ -10,6 +10,8 @@ import pytest
 
 import jaxgm
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # So that workers can share a GPU.
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

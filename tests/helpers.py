@@ -11,9 +11,16 @@ import numpy as np
 
 import jaxgm as gm
 from experiments import families
+from jaxgm._linalg.methods import on_cpu
+from jaxgm._runtime.sizes import lane_count
 
 CASES = json.loads((Path(__file__).parent / "data/fisher_rao_cases.json").read_text())
 S = np.array([[2.0, 1.0], [1.0, 2.0]])
+
+
+def past_a_chunk(k):
+    """A number of items. An accelerator's chunks are too large to check item by item."""
+    return 3 + (lane_count(k * k) if on_cpu() else 256 if k <= 8 else 16)
 
 
 def wishart(seed, n, k, dtype=np.float64):

@@ -13,9 +13,8 @@ from experiments import families
 from jaxgm._distances.traits import traits_of
 from jaxgm._geometry.fisher_rao.preconditioner import FEW_UNKNOWNS
 from jaxgm._linalg import methods
-from jaxgm._runtime.sizes import lane_count
 from tests import textbook
-from tests.helpers import awkward_points, close, slope, two_gaussians, wishart
+from tests.helpers import awkward_points, close, past_a_chunk, slope, two_gaussians, wishart
 
 
 class Entry(NamedTuple):
@@ -55,7 +54,7 @@ TABLE = [
     Entry(gm.log_overlap, affine=False, squared=False, vanishes=False),
 ]
 K = 2
-N = lane_count(K * K) + 3  # More than one chunk.
+N = past_a_chunk(K)
 P, Q = wishart(0, N, K), wishart(1, N, K)
 # The first k of each method.
 LAST = "JACOBI_SUMS", "WRITTEN_SUMS", "ELIMINATION", "UNROLLED", "POLYNOMIAL"
@@ -107,7 +106,7 @@ class Geodesics(NamedTuple):
 @cache
 def geodesics(k):
     """More than a chunk of them, by SciPy. The short ones are too short for the shortcuts."""
-    rng, n = np.random.default_rng(k), lane_count(k * k) + 3
+    rng, n = np.random.default_rng(k), past_a_chunk(k)
     (mean, cov), lengths = families.wishart(rng, n, k), np.geomspace(0.02, 3 + k**0.5 / 2, n)
     velocity = textbook.random_velocity(rng, cov, lengths)
     halfway, q = (textbook.exp(mean, cov, *(t * x for x in velocity)) for t in (0.5, 1))

@@ -25,6 +25,7 @@ from experiments.benchmarks.timing import duration, header, in_turns, row, start
 
 # The least ratios to pyRiemann, and the most `eigh`s for one large pair.
 ON_REAL, ON_WISHART, FOR_BARYCENTER, MOST_EIGHS = 0.5, {2: 3, 3: 2}, 0.25, 3
+PATCHES = (16, 16, 1), (16, 16, 3)
 
 
 def moments(samples):
@@ -32,7 +33,7 @@ def moments(samples):
     return samples.mean(-2), centred.mT @ centred / samples.shape[-2]
 
 
-def windows(image, side, count=500):
+def windows(image, side, count):
     """A Gaussian over the pixels of each of some square windows, placed at random."""
     rng, views = np.random.default_rng(0), sliding_window_view(image, (side, side), (0, 1))
     rows, columns = views.shape[:2]
@@ -40,12 +41,25 @@ def windows(image, side, count=500):
     return moments(chosen.reshape(count, -1, side * side).mT.astype(float))
 
 
-def real_sets():
-    yield "colours of a photograph", windows(data.chelsea(), 16)
+def real_sets(count=500):
+    yield "colours of a photograph", windows(data.chelsea(), 16, count)
     pines = np.asarray(load_indian_pines().tensor)
     for k in 5, 8, 16, 32, 64:
         bands = np.stack([part.mean(-1) for part in np.array_split(pines, k, -1)], -1)
-        yield "Indian Pines", windows(bands, 16)
+        yield "Indian Pines", windows(bands, 16, count)
+
+
+def sets_in(files):
+    for path in files:
+        with np.load(path) as arrays:
+            yield path.stem, (arrays["means"].astype(float), arrays["covariances"].astype(float))
+
+
+def two_photographs(shape):
+    """A Gaussian over the patches of each."""
+    views = (sliding_window_view(x, shape)[::3, ::3] for x in (data.chelsea(), data.coffee()))
+    both = [moments(x.reshape(-1, np.prod(shape)).astype(float)) for x in views]
+    return tuple(map(np.stack, zip(*both, strict=True)))
 
 
 def wishart_sets():
@@ -85,13 +99,7 @@ def centre(name, means, covariances):
 
 
 def large_pair(shape):
-    """Each Gaussian is over the patches of one photograph."""
-
-    def patches(image):
-        views = sliding_window_view(image, shape)[::3, ::3]
-        return gm.Gaussian(*moments(views.reshape(-1, np.prod(shape)).astype(float)))
-
-    p, q = patches(data.chelsea()), patches(data.coffee())
+    p, q = gm.Gaussian(*two_photographs(shape))
     with_gradient = jax.jit(jax.value_and_grad(gm.fisher_rao))
     calls = partial(gm.fisher_rao, p, q), partial(with_gradient, p, q)
     (d, (again, _), _), seconds = in_turns(
@@ -105,18 +113,14 @@ def large_pair(shape):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", type=Path)
-    files = {path.stem: np.load(path) for path in parser.parse_args().files}
-    own = [
-        (name, (x["means"].astype("d"), x["covariances"].astype("d"))) for name, x in files.items()
-    ]
-    real = [*real_sets(), *own]
+    real = [*real_sets(), *sets_in(parser.parse_args().files)]
     start()
     header("set", "k", "median and greatest d", "a pair", "ratio", "at `rtol=1e-4`", "first call")
     met = [table(name, *arrays) for name, arrays in (*real, *wishart_sets())]
     header("`barycenter` of 100", "k", "time", "ratio", "first call")
     met += [centre(name, *arrays) for name, arrays in real if 8 <= arrays[0].shape[1] <= 16]
     header("k", "d", "one pair", "in `eigh`s", "with its gradient")
-    met += [large_pair(shape) for shape in ((16, 16, 1), (16, 16, 3))]
+    met += [large_pair(shape) for shape in PATCHES]
     raise SystemExit(int(not all(met)))
 
 

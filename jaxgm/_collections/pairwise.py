@@ -13,12 +13,11 @@ from jax.sharding import Mesh
 
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg import loops
-from jaxgm._linalg.methods import on_cpu
 from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
 from jaxgm._runtime.host import beside
 from jaxgm._runtime.progress import progress_bar
-from jaxgm._runtime.sizes import even_split
+from jaxgm._runtime.sizes import even_split, host_takes
 from jaxgm._types import Gaussian, Mixture
 from . import arguments
 from .arguments import crossing
@@ -122,7 +121,7 @@ def pairwise(
             raise ValueError("`out` is filled from the host: not under `jit`, nor with a `mesh`.")
     else:
         mesh = mesh_of(mesh, xs, ys)
-        by_host = concrete and mesh is None and on_cpu() and all(shape)
+        by_host = concrete and mesh is None and all(shape) and host_takes(math.prod(shape))
         if not by_host or arguments.holds_tracers(metric, xs, ys):
             return _compiled(metric, upper, mesh, xs, ys)
     if 0 in shape:

@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from . import dense, loops
 from .dense import add_up, every, identity, matmul, squared_norm, transpose
-from .methods import JACOBI_EIGH, UNROLLED, on_cpu
+from .methods import JACOBI_EIGH, JACOBI_IN_REGISTERS, UNROLLED, on_cpu
+from .registers.marking import in_registers
 from .scalars import epsilon, nan_unless
 
 # Jacobi converges quadratically, in under 10 sweeps at these orders. Lanes past this are NaN.
@@ -21,7 +22,7 @@ _MAX_SWEEPS = 30
 
 
 class SVD(NamedTuple):
-    """a = u diag(s) vᵀ. The singular values are in no particular order."""
+    """a = u diag(s) vᵀ. Past `UNROLLED`, a dominant singular value is first. Others are in any order."""
 
     u: Array
     s: Array
@@ -60,7 +61,7 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
     limits = jnp.finfo(columns.dtype)
     top_of_range = float(limits.max) ** 0.5 / 4
 
-    def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+    def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
         columns, active, count = state
         # Angles come from fourth powers of the entries, which this puts at the top of the range.
         size = jnp.maximum(squared_norm(columns[:order]), 1 / top_of_range)
@@ -80,8 +81,11 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
         columns = loops.fori_loop(0, order - 1 + order % 2, rotate, columns)
         return columns, active & _oblique(columns[:order], tolerance), count + 1
 
-    start = columns, active, 0
-    return loops.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
+    def sweeps() -> tuple[Array, Array]:
+        start = columns, active, jnp.int32(0)
+        return loops.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
+
+    return in_registers(sweeps, columns[0], JACOBI_IN_REGISTERS)
 
 
 def _column_lengths(columns: Array, failed: Array) -> Array:
@@ -126,6 +130,17 @@ def _lapack(routine: Callable[[Array], Any], a: Array) -> Any:
     return dense.per_matrix(jax.vmap(jax.custom_batching.sequential_vmap(lambda m: routine(m))), a)
 
 
+def _by_eigenvectors(a: Array, rows: Array | None, tolerance: float = 0.0) -> SVD:
+    """cuSOLVER takes large SVDs one at a time, but symmetric matrices as a batch.
+
+    Forming a aᵀ squares the condition number. Rotations then mend that, mostly in one sweep.
+    """
+    u = eigh(matmul(a, transpose(a)))[1][:, ::-1]
+    turned = matmul(transpose(u), a)
+    oblique = _oblique(transpose(turned), tolerance)
+    return jacobi(turned, u if rows is None else matmul(rows, u), oblique, tolerance)
+
+
 def svd(a: Array, rows: Array | None = None) -> SVD:
     """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
 
@@ -134,6 +149,8 @@ def svd(a: Array, rows: Array | None = None) -> SVD:
     a, rows = lax.stop_gradient((a, rows))
     if len(a) <= UNROLLED:
         return jacobi(a, rows)
+    if not on_cpu():
+        return _by_eigenvectors(a, rows)
     a, finite = _finite_or_identity(a)
     u, s, vt = _lapack(jnp.linalg.svd, a)
     return SVD(u if rows is None else matmul(rows, u), nan_unless(finite[None], s), transpose(vt))
@@ -159,6 +176,8 @@ def singular_values(a: Array) -> Array:
     Such a sum errs by the square of the cosines between the columns, which saves a sweep.
     """
     a = lax.stop_gradient(a)
+    if len(a) > UNROLLED and not on_cpu():
+        return _by_eigenvectors(a, a[:1], epsilon(a) ** 0.5).s
     if len(a) > UNROLLED:
         a, finite = _finite_or_identity(a)
         return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))

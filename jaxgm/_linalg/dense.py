@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from .fusion import in_memory, stored
-from .methods import ELIMINATION, UNROLLED, WRITTEN_SUMS, precise_matmul
+from .methods import ELIMINATION, UNROLLED, WRITTEN_SUMS, on_cpu, precise_matmul
 from .scalars import log
 
 
@@ -46,7 +46,7 @@ def add_up(a: Array) -> Array:
     """The sum over the first axis."""
     if _writes_out(a):
         return reduce(operator.add, list(a))
-    return _reduction(a) if a.shape[-1] > 1 else a.sum(0)
+    return _reduction(a) if a.shape[-1] > 1 and on_cpu() else a.sum(0)
 
 
 @jax.custom_jvp

@@ -1,8 +1,10 @@
-"""Identities that steer XLA's fusion. They change the time, and never a value."""
+"""Identities that steer XLA's fusion on a CPU. They change the time, and never a value."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from .methods import on_cpu
 
 
 def _hidden_one(x: Array) -> Array:
@@ -11,6 +13,16 @@ def _hidden_one(x: Array) -> Array:
 
 
 @jax.custom_jvp
+def _divided(x: Array) -> Array:
+    return x / _hidden_one(x)
+
+
+@_divided.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = _divided(*primals)
+    return value, tangents[0] / _hidden_one(value)
+
+
 def stored(x: Array) -> Array:
     """`x`, computed once.
 
@@ -18,13 +30,7 @@ def stored(x: Array) -> Array:
     products is recomputed for each entry, ten times slower. It never copies a division, and LLVM
     then removes this one. (`optimization_barrier` does not stop fusion in JAX 0.9.)
     """
-    return x / _hidden_one(x)
-
-
-@stored.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value = stored(*primals)
-    return value, tangents[0] / _hidden_one(value)
+    return _divided(x) if on_cpu() else x
 
 
 def in_memory(x: Array) -> Array:

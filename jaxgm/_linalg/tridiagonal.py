@@ -36,7 +36,8 @@ def _reflected(a: Array, x: Array, axis: Array, along: Array) -> tuple[Array, Ar
 
 def reduce(a: Array) -> tuple[Array, Array]:
     """A similar tridiagonal matrix, by reflections that leave the first axis alone."""
-    if not dense.unrolls(a, most=REFLECTIONS if a.shape[-1] >= _MANY_LANES else UNROLLED):
+    most = REFLECTIONS if a.shape[-1] >= _MANY_LANES else UNROLLED
+    if on_cpu() and not dense.unrolls(a, most=most):  # cuSOLVER takes one matrix at a time.
         _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
         return diagonal, off * off
 

@@ -4,6 +4,7 @@ Concrete batches go in pieces from the host. Any other call is traced as one loo
 `vmap`, derivatives and sharding reach.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,19 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxgm._linalg import loops
 from jaxgm._linalg.derivatives import differentiated_as
 from . import host
-from .chunks import HURRIED, Kernel, Ranks, batch_shape, run_in_chunks, run_whole
+from .chunks import (
+    HURRIED,
+    Kernel,
+    Ranks,
+    batch_shape,
+    entries_in,
+    run_in_chunks,
+    run_in_turn,
+    run_whole,
+)
 from .compiling import Bound
 from .pieces import Job
+from .sizes import tries_light_first
 
 
 def _aligned(ranks: Ranks, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -69,7 +80,7 @@ def _or_from_host(
     """`traced`, unless the host can run the `kernels` in turn. Then NumPy arrays give NumPy's."""
 
     def call(*args: Any) -> Any:
-        if not host.suits(args):
+        if not host.can_run(args):
             return traced(*args)
         job = Job(ranks, args, scalar=scalar)
         results = host.run(job, lambda piece: piece.in_turn(*kernels, step=job.step), **options)
@@ -88,16 +99,23 @@ def in_one_pass(kernel: Kernel) -> Kernel:
     return Bound(_single_pass, kernel)
 
 
-def _in_chunks(kernel: Kernel, ranks: Ranks) -> Kernel:
+def _in_chunks(kernel: Kernel, ranks: Ranks, light: Kernel | None = None) -> Kernel:
     kernel = jax.jit(kernel)
-    return _folding_vmap(lambda *args: run_in_chunks(kernel, ranks, *args), ranks)
+
+    def run(*args: Any) -> Any:
+        batch = batch_shape(ranks, args)
+        if light and tries_light_first(entries_in(args, len(batch)), math.prod(batch)):
+            return run_in_turn(jax.jit(light), kernel, ranks, *args)
+        return run_in_chunks(kernel, ranks, *args)
+
+    return _folding_vmap(run, ranks)
 
 
 def batched_by_shape(function: Kernel, ranks: Ranks) -> Kernel:
     """For a function of batches that picks its method by their shapes, so that it sees `vmap`'s."""
     run = differentiated_as(function, _folding_vmap(function, ranks))
     traced = per_device(lambda *args: run(*_aligned(ranks, args)), ranks)
-    return lambda *args: (function if host.suits(args) else traced)(*args)
+    return lambda *args: (function if host.can_run(args) else traced)(*args)
 
 
 def batched_in_passes(kernel: Kernel, ranks: Ranks, *lighter: Kernel) -> Kernel:
@@ -109,7 +127,7 @@ def batched_in_passes(kernel: Kernel, ranks: Ranks, *lighter: Kernel) -> Kernel:
 
     The host first tries any `lighter` kernel, which compiles sooner but gives NaN for rare items.
     """
-    return _or_from_host(_in_chunks(kernel, ranks), ranks, *lighter, kernel, slow=True)
+    return _or_from_host(_in_chunks(kernel, ranks, *lighter), ranks, *lighter, kernel, slow=True)
 
 
 def batched(kernel: Kernel, ranks: Ranks) -> Kernel:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg import loops
-from .sizes import even_split, lane_count
+from .sizes import even_split, lane_count, later_lanes
 
 Kernel = Callable[..., Any]
 Ranks = tuple[Any, ...]  # Shaped like the arguments: for each array, its number of non-batch axes.
@@ -40,7 +40,7 @@ def rows_of(items: Any, index: Any) -> Any:
 def select_rows(rows: Any, a: Any, b: Any) -> Any:
     """`a` in the rows that are set, and `b` in the others: pytrees, in NumPy if `rows` is."""
     where = rows.__array_namespace__().where
-    return jax.tree.map(lambda x, y: where(rows[:, *(None,) * (x.ndim - 1)], x, y), a, b)
+    return jax.tree.map(lambda x, y: where(rows[..., *(None,) * (x.ndim - rows.ndim)], x, y), a, b)
 
 
 def padded(items: Any, rows: int, value: float | None = None) -> Any:
@@ -100,14 +100,15 @@ def _packed(index: Array, chosen: Array) -> tuple[Array, Array]:
     return loops.cond(chosen.any(), pack, lambda: (index, jnp.int32(0)))
 
 
-def _width(args: Any, depth: int) -> int:
-    return lane_count(max(math.prod(a.shape[depth:]) for a in jax.tree.leaves(args)))
+def entries_in(args: Any, depth: int) -> int:
+    """An item's numbers in the largest of the arrays, which have `depth` batch axes."""
+    return max(math.prod(a.shape[depth:]) for a in jax.tree.leaves(args))
 
 
 def run_in_chunks(kernel: Kernel, ranks: Ranks, *args: Any, lanes: int = 0) -> Any:
     """A kernel as `batched_in_passes` takes, on arguments with equally many batch axes."""
     batch = batch_shape(ranks, args)
-    total, width = checked_size(batch), lanes or _width(args, len(batch))
+    total, width = checked_size(batch), lanes or lane_count(entries_in(args, len(batch)))
     if total <= width:
         return run_whole(lambda *lanes: kernel(jnp.int32(THOROUGH), *lanes)[0], ranks, *args)
     results = _visit(kernel, lambda index: _gather(args, batch, index), width, total, total)
@@ -125,19 +126,31 @@ def run_on_rows(kernel: Kernel, lanes: int, pools: Any, rows: Any, count: Any) -
         both = zip(arrays, rows, strict=True)
         return jax.tree.unflatten(tree, [_gather(a, (len(a),), _rows(i, index)) for a, i in both])
 
-    return _visit(jax.jit(kernel), fetch, min(lanes or _width(pools, 1), most), count, most)
+    return _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
 
 
 def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
-    """The same on the `wanted` rows of `args`. The results' other rows may hold anything."""
-    most = len(wanted)
-    rows, count = _packed(jnp.arange(most, dtype=jnp.int32), wanted)
+    """The same on the `wanted` items of `args`. The results' other items may hold anything."""
+    batch, most = wanted.shape, wanted.size
+    rows, count = _packed(jnp.arange(most, dtype=jnp.int32), wanted.ravel())
 
     def fetch(index: Array) -> Any:
-        return _gather(args, (most,), _rows(rows, index))
+        return _gather(args, batch, _rows(rows, index))
 
     results = _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
-    return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32) - 1)
+    return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32).reshape(batch) - 1)
+
+
+def run_in_turn(light: Kernel, full: Kernel, ranks: Ranks, *args: Any) -> Any:
+    """`run_in_chunks` of a `light` kernel, and of the `full` one where that gives NaN."""
+    results = run_in_chunks(light, ranks, *args)
+    left = jnp.isnan(jax.tree.leaves(results)[0])
+    lanes = later_lanes(entries_in(args, left.ndim))
+
+    def mended() -> Any:
+        return select_rows(left, run_where(full, lanes, left, *args), results)
+
+    return loops.cond(left.any(), mended, lambda: results)
 
 
 class _Queue(NamedTuple):
@@ -194,8 +207,7 @@ def vmap_in_chunks(function: Kernel, ranks: Ranks, *args: Any) -> Any:
     """
     batch = batch_shape(ranks, args)
     total, items = math.prod(batch), jax.tree.map(partial(_flattened, batch), args, ranks)
-    entries = max(math.prod(a.shape[1:]) for a in jax.tree.leaves(items))
-    width, count = even_split(total, lane_count(4 * entries))
+    width, count = even_split(total, lane_count(4 * entries_in(items, 1)))
     chunks = jax.tree.map(
         lambda a: a.reshape(count, width, *a.shape[1:]), padded(items, count * width)
     )

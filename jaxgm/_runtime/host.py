@@ -6,6 +6,7 @@ That way compiled code does not depend on their sizes, every core is used, and C
 import math
 from collections.abc import Callable
 from functools import wraps
+from itertools import zip_longest
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from .chunks import checked_size
 from .compiling import is_eager
 from .pieces import Box, Job, Piece, aligned, boxes, shape_of
 from .progress import progress_bar
+from .sizes import host_takes
 from .threads import on_cores
 
 _GUARD: Any = jax.transfer_guard_host_to_device  # It would take a piece for a transfer.
@@ -29,12 +31,24 @@ def _in_reach(leaf: Any) -> bool:
     return not isinstance(leaf, Array) or leaf.sharding.num_devices == 1
 
 
-def suits(*values: Any) -> bool:
-    """Whether these are concrete, not empty and in the host's memory, under no transformation."""
+def can_run(*values: Any) -> bool:
+    """Whether these are concrete, not empty and each on one device, under no transformation."""
     leaves = jax.tree.leaves(values)
     filled = all(getattr(leaf, "size", 1) for leaf in leaves)
     guarded = _GUARD.value not in (None, "allow")
-    return is_eager() and on_cpu() and filled and not guarded and all(map(_in_reach, leaves))
+    return is_eager() and filled and not guarded and all(map(_in_reach, leaves))
+
+
+def suits(*values: Any, results: int = 0) -> bool:
+    """Whether the host should take a user's call, which gives so many `results`.
+
+    An accelerator keeps large arrays, and those that were placed on one card of several.
+    """
+    if on_cpu() or not can_run(values):
+        return can_run(values)
+    leaves = jax.tree.leaves(values)
+    placed = jax.local_device_count() > 1 and any(getattr(x, "committed", False) for x in leaves)
+    return not placed and host_takes(results + sum(getattr(x, "size", 0) for x in leaves))
 
 
 def beside(given: Any, results: Any) -> Any:
@@ -54,8 +68,8 @@ def in_numpy(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def while_loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
-    """`lax.while_loop`, or Python's own where the host `suits`."""
-    if not suits(state):
+    """`lax.while_loop`, or Python's own where the host `can_run`."""
+    if not can_run(state):
         return loops.while_loop(goes_on, step, state)
     while goes_on(state):
         state = step(state)
@@ -97,13 +111,11 @@ def run(
     return out
 
 
-def has_batch(*values: Any) -> bool:
-    return any(getattr(x, "batch_shape", None) for x in values)
-
-
-def takes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def takes(*values: Any) -> bool:
     """Whether a call is on a batch of Gaussians or the like, which the host `suits`."""
-    return has_batch(*args, *kwargs.values()) and suits(args, kwargs)
+    batches = [getattr(x, "batch_shape", ())[::-1] for x in values]
+    sides = [max(lengths) for lengths in zip_longest(*batches, fillvalue=1)]
+    return bool(sides) and suits(values, results=math.prod(sides))
 
 
 def direct(*static: str) -> Callable[[Callable[..., Any]], Any]:
@@ -117,7 +129,7 @@ def direct(*static: str) -> Callable[[Callable[..., Any]], Any]:
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            return (function if takes(args, kwargs) else compiled)(*args, **kwargs)
+            return (function if takes(*args, *kwargs.values()) else compiled)(*args, **kwargs)
 
         return call
 

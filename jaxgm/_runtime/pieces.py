@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import sizes
-from .chunks import Kernel, Ranks, batch_shape, rows_of, run_on_rows
+from .chunks import Kernel, Ranks, batch_shape, entries_in, rows_of, run_on_rows
 from .compiling import jit
 
 Box = tuple[slice, ...]
@@ -73,26 +73,31 @@ class Piece(NamedTuple):
         rows[:, : len(chosen)] = self.rows[:, chosen]
         return Piece(self.pools, rows, np.int32(len(chosen)))
 
-    def _in_steps(self, kernel: Kernel, step: int) -> Any:
+    def _in_steps(self, kernel: Kernel, step: int, lanes: int) -> Any:
         parts = []
         for start in range(0, self.size, step):
             size = np.int32(min(step, int(self.size) - start))
             part = Piece(self.pools, self.rows[:, start : start + step], size)
-            leaves, tree = jax.tree.flatten(part.run(kernel))
+            leaves, tree = jax.tree.flatten(part.run(kernel, lanes))
             parts.append([np.asarray(leaf)[:size] for leaf in leaves])
         return jax.tree.unflatten(tree, map(np.concatenate, zip(*parts, strict=True)))
 
-    def in_turn(self, *kernels: Kernel, step: int = 0) -> Any:
+    def in_turn(self, *kernels: Kernel, step: int = 0, lanes: int = 0) -> Any:
         """Each item from the first kernel that does not give it NaN, in NumPy.
 
         A kernel that no item reaches is never compiled. A call of one takes `step` items, or all.
         """
         if len(kernels) == 1:
-            return self._in_steps(kernels[0], step or self.rows.shape[1])
+            return self._in_steps(
+                kernels[0],
+                step or self.rows.shape[1],
+                lanes or sizes.lane_count(entries_in(self.pools, 1)),
+            )
         with jax.debug_nans(False):
-            results = self.in_turn(kernels[0], step=step)
+            results = self.in_turn(kernels[0], step=step, lanes=lanes)
         if len(left := np.flatnonzero(np.isnan(jax.tree.leaves(results)[0]))):
-            again = self.only(left).in_turn(*kernels[1:], step=step)
+            lanes = sizes.later_lanes(entries_in(self.pools, 1))
+            again = self.only(left).in_turn(*kernels[1:], step=step, lanes=lanes)
             jax.tree.map(lambda old, new: old.__setitem__(left, new), results, again)
         return results
 
@@ -116,9 +121,10 @@ class Job:
             np.asarray(a)[(None,) * (self.depth + rank - a.ndim) + (...,)]
             for a, rank in zip(leaves, jax.tree.leaves(ranks), strict=True)
         ]
-        self.entries = max(math.prod(a.shape[self.depth :]) for a in self.arrays)
+        self.entries = entries_in(self.arrays, self.depth)
         pool, items = sizes.pool_rows(self.entries), math.prod(self.batch)
-        self.pool = sizes.for_a_job(pool, items)
+        drawn = max(math.prod(a.shape[: self.depth]) for a in self.arrays) if scalar else items
+        self.pool = sizes.for_a_job(pool, drawn)
         self.capacity = sizes.for_a_job(sizes.piece_rows(self.entries) if scalar else pool, items)
         self.step = self.capacity if scalar else min(self.pool, sizes.result_rows(self.entries))
 

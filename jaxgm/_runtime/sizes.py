@@ -2,11 +2,13 @@
 
 import os
 
-from jaxgm._linalg.methods import UNROLLED, on_cpu
+from jaxgm._linalg.methods import SOLVER_IN_REGISTERS, UNROLLED, on_cpu
 
 CHUNKS_PER_TILE = 128  # Enough for a tile's slow pairs to fill a chunk of their own.
 THREADED_BLAS = 32  # From this order, OpenBLAS starts threads of its own.
 _MAX_TILE_ENTRIES = 2**24  # In one operand, if it is gathered for each pair.
+_CHUNK_ENTRIES = 2**22  # In an accelerator's largest operand.
+_HOST_ENTRIES = 2**23  # Past this, the way to the host and back costs an accelerator too much.
 _LARGE = 64  # Past this order, one matrix is work enough for a chunk.
 _WIDE = 72  # A loop over single numbers wants 64 lanes, but rows of 64 evict each other from cache.
 
@@ -39,7 +41,7 @@ def worker_count() -> int:
 def lane_count(entries: int) -> int:
     """The items in a chunk, whose largest operand has `entries` numbers an item."""
     if not on_cpu():
-        return max(1, 2**22 // entries)
+        return floor_power_of_two(_CHUNK_ENTRIES // entries)
     if entries > UNROLLED**2:  # The time goes to LAPACK, so lanes only wait for each other.
         return 4 if entries <= _LARGE**2 else 1
     if entries == UNROLLED**2:  # With 32, the rows would be 4 KiB apart, and evict each other.
@@ -55,7 +57,22 @@ def wide_lanes(k: int) -> int:
 
 def leftover_lanes(entries: int) -> int:
     """For slow items that are usually few, and would not fill a chunk."""
-    return (8 if entries <= UNROLLED**2 else 1) if on_cpu() else lane_count(entries)
+    return (8 if entries <= UNROLLED**2 else 1) if on_cpu() else later_lanes(entries)
+
+
+def later_lanes(entries: int) -> int:
+    """For the items that a first kernel leaves. An accelerator's chunk would be mostly empty."""
+    return lane_count(entries) if on_cpu() else min(2**13, lane_count(16 * entries))
+
+
+def tries_light_first(entries: int, items: int) -> bool:
+    """Whether traced code repays compiling a light kernel too, which runs in a GPU's registers."""
+    return not on_cpu() and entries <= SOLVER_IN_REGISTERS**2 and items > 2**16
+
+
+def host_takes(entries: int) -> bool:
+    """Whether a job with so many numbers in all is run from the host."""
+    return on_cpu() or entries <= _HOST_ENTRIES
 
 
 def tile_pairs(k: int) -> int:
@@ -73,6 +90,8 @@ def for_a_job(most: int, items: int) -> int:
 
 def pool_rows(entries: int) -> int:
     """The items of each operand in a piece: 1 MB, or up to 8 MB to have 256. A power of two."""
+    if not on_cpu():
+        return max(2, lane_count(entries))
     rows = min(max(2**17 // entries, 256), 2**20 // entries)
     return floor_power_of_two(min(max(rows, 2), 2**15))
 
@@ -80,13 +99,14 @@ def pool_rows(entries: int) -> int:
 def piece_rows(entries: int) -> int:
     """The pairs in a piece of a table. Large ones are solved as small ones, in chunks of those."""
     pool, chunk = pool_rows(entries), lane_count(min(entries, UNROLLED**2))
-    pairs = CHUNKS_PER_TILE * chunk if on_cpu() else lane_count(entries)
+    pairs = CHUNKS_PER_TILE * chunk if on_cpu() else min(2**20, 2**30 // entries)
     return max(pool, min(pool**2, floor_power_of_two(pairs)))
 
 
 def result_rows(entries: int) -> int:
     """The matrices that one call gives. XLA clears them all first, however few are wanted."""
-    return min(pool_rows(entries), floor_power_of_two(max(3 * 2**13 // entries, 2)))
+    most = floor_power_of_two(max(3 * 2**13 // entries, 2))
+    return min(pool_rows(entries), most) if on_cpu() else pool_rows(entries)
 
 
 def least_share(entries: int, *, slow: bool) -> int:

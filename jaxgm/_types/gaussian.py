@@ -112,12 +112,13 @@ def _from_samples(automatic: bool, target: str | None, *arrays: Array) -> Built:
     return host.beside(arrays, result), faults
 
 
-@jax.jit
 def _product(chol: Array) -> Array:
     return precise_matmul(chol, chol.mT)
 
 
-_products = itemwise(_product, (2,))
+@host.direct()
+def _covariance(p: "Gaussian") -> Array:
+    return itemwise(_product, (2,))(check.in_one_dtype(p.chol))
 
 
 @jax.jit(static_argnums=2)
@@ -210,7 +211,7 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
     @property
     def cov(self) -> Array:
         """The covariance, [..., k, k]."""
-        return (_products if self.batch_shape else _product)(check.in_one_dtype(self.chol))
+        return _covariance(self)
 
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""

@@ -22,4 +22,4 @@ def test_items_that_are_put_off_are_finished_in_place():
 def test_vmap_reaches_the_chunked_kernel():
     run = batched_in_passes(lambda _, x, y: (jnp.full_like(x, x.shape[-1]) + 0 * y, None), (0, 0))
     widths = jax.vmap(jax.vmap(run, (None, 0)), (0, None))(np.zeros(90), np.zeros(70))
-    close(widths, np.full((90, 70), lane_count(1)))
+    close(widths, np.full((90, 70), min(90 * 70, lane_count(1))))

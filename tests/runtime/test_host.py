@@ -55,9 +55,10 @@ def everything(n):
 
 
 def test_other_sizes_compile_nothing():
+    """An accelerator has a few classes of size."""
     everything(133)
     with compilations() as seen:
-        for n in 134, 1, 2, 17, 512, 513, 3000:
+        for n in 134, 1, 2, 17, *((512, 513, 3000) if sizes.on_cpu() else (200,)):
             everything(n)
     assert seen == []
     with compilations() as seen:
@@ -132,7 +133,8 @@ def test_overlapping_jobs_leave_blas_as_they_found_it():
         assert (1 in during, limits()) == (True, {2})
 
 
-def test_an_interrupt_does_not_wait_for_the_work_in_hand():
+def test_an_interrupt_does_not_wait_for_the_work_in_hand(monkeypatch):
+    monkeypatch.setattr(threads, "on_cpu", lambda: True)
     begun, released, ended = threading.Event(), threading.Event(), []
 
     def work(_):

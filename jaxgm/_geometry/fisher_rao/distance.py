@@ -99,7 +99,7 @@ _GEOMETRY = Geometry(
 @solving(3, 4)
 def _distance(search: Search, p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
     p, q, rtol = _pair(p, q, rtol)
-    if not host.suits(p, q):
+    if not host.can_run(p, q):
         return root_unless(squared, _squared_distance(search, p, q, rtol))
     job = Job(PAIR, (p, q), scalar=True)
     on_piece = partial(_on_piece, pairs=math.prod(job.batch), squared=squared, rtol=rtol)

@@ -68,10 +68,11 @@ def solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         compiled = jit(0, *static)(function)
 
         def call(p: Gaussian, q: Gaussian, *rest: Any) -> Any:
+            batch = any(getattr(x, "batch_shape", None) for x in (p, q))
             if host.suits(p, q, rest):
-                if host.has_batch(p, q) or any(getattr(x, "ndim", 0) for x in rest):
+                if host.takes(p, q) if batch else any(getattr(x, "ndim", 0) for x in rest):
                     return function(multistart.search, p, q, *rest)
-                if getattr(p, "dim", 0) <= _TRIED_TWICE:
+                if not batch and getattr(p, "dim", 0) <= _TRIED_TWICE:
                     with jax.debug_nans(False):
                         found = compiled(multistart.single, p, q, *rest)
                     if not np.isnan(np.asarray(jax.tree.leaves(found)[0])).any():

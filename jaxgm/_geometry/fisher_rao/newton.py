@@ -13,6 +13,8 @@ from jax import Array
 
 from jaxgm._distances.lift import length_slope, squared_length
 from jaxgm._linalg import dense, long_row, loops
+from jaxgm._linalg.methods import SOLVER_IN_REGISTERS
+from jaxgm._linalg.registers.marking import in_registers
 from jaxgm._linalg.scalars import epsilon
 from .frame import Pair
 from .model import Model, quadratic_model
@@ -97,7 +99,8 @@ def descend(
 ) -> Descent:
     """The solver's main loop. It ends when no lane is active, if the caller `goes_on` so long."""
     body = partial(step, pair, tolerance)
-    return loops.while_loop(lambda now: now.active.any() & goes_on(now), body, start)
+    loop = partial(loops.while_loop, lambda now: now.active.any() & goes_on(now), body, start)
+    return in_registers(loop, pair.mean, SOLVER_IN_REGISTERS)
 
 
 def step(pair: Pair, tolerance: Tolerance, old: Descent) -> Descent:

@@ -44,7 +44,10 @@ def _diagonal(rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> tuple[Dia
 
 
 def _whole(search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian) -> Any:
-    return solver.squared_distance(search, rtol, effort, *frame.by_svd(*whiten(p, q)))
+    def solve() -> Any:
+        return solver.squared_distance(search, rtol, effort, *frame.by_svd(*whiten(p, q)))
+
+    return multistart.at_once(search, solve, p.mean)
 
 
 @jit(0, 1)
@@ -108,7 +111,8 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
 @cache
 def of_batches(search: Search, rtol: float) -> Kernel:
     """A function of two batches, which is compiled whole."""
-    whole = batched_in_passes(partial(_whole, search, rtol), PAIR)
+    full, light = (Bound(_whole, s, rtol) for s in (search, multistart.single))
+    whole = batched_in_passes(full, PAIR, light)
 
     def run(p: Gaussian, q: Gaussian) -> Array:
         batch = batch_shape(PAIR, (p, q))
