@@ -22,7 +22,7 @@ _MAX_SWEEPS = 30
 
 
 class SVD(NamedTuple):
-    """a = u diag(s) vᵀ. Past `UNROLLED`, a dominant singular value is first. Others are in any order."""
+    """a = u diag(s) vᵀ. The values are in any order, but past `UNROLLED` a dominant one is first."""
 
     u: Array
     s: Array

@@ -10,6 +10,10 @@ from typing import Any
 import jax
 from jax import lax
 
+from .methods import on_cpu
+
+_MOST_TOGETHER = 2**24
+
 
 def varying(values: Any, *like: Any) -> Any:
     """`values`, each marked as varying wherever any of them, or of `like`, does."""
@@ -37,6 +41,13 @@ def fori_loop(start: Any, stop: Any, step: Callable[[Any, Any], Any], state: Any
 
 def scan(step: Callable[[Any, Any], Any], state: Any, xs: Any) -> Any:
     return lax.scan(step, varying(state, xs), xs)
+
+
+def each(function: Callable[[Any], Any], xs: Any, entries: int) -> Any:
+    """`lax.map`, for work on so many `entries` each. An accelerator takes small ones together."""
+    if on_cpu() or len(xs) * entries > _MOST_TOGETHER:
+        return lax.map(function, xs)
+    return jax.vmap(function)(xs)
 
 
 def cond(which: Any, if_so: Callable[..., Any], if_not: Callable[..., Any], *operands: Any) -> Any:

@@ -10,8 +10,9 @@ import pytest
 
 import jaxgm as gm
 from jaxgm._distances import traits
+from jaxgm._linalg.methods import on_cpu
 from tests import textbook
-from tests.helpers import close, mixtures, wishart
+from tests.helpers import close, mixtures, on_a_cpu, wishart
 
 
 def test_an_asymmetric_metric_is_not_mirrored():
@@ -57,6 +58,7 @@ def test_inside_transformations_and_scoped_settings():
 
 
 @pytest.mark.parametrize("how", ["tiles", "listed pairs", "under jit"])
+@on_a_cpu
 def test_a_symmetric_metric_is_computed_once_for_each_pair(how, monkeypatch):
     n, counts = 2048, []  # Whole tiles, so that no padding is counted.
 
@@ -108,7 +110,7 @@ def test_a_memory_mapped_output_with_progress(tmp_path):
     out = np.lib.format.open_memmap(tmp_path / "table.npy", "w+", np.float32, (700, 700))
     assert gm.pairwise(gm.jeffreys, xs, out=out, progress=lambda *done: reports.append(done)) is out
     close(np.load(tmp_path / "table.npy"), gm.pairwise(gm.jeffreys, xs), 1e-7)
-    assert len(reports) > 2
+    assert len(reports) > 2 * on_cpu()
     assert reports[-1] == (700**2, 700**2)
     with pytest.raises(ValueError, match=r"shape \(700, 3\)"):
         gm.pairwise(gm.kl, xs, xs[:3], out=out)
@@ -134,6 +136,7 @@ def test_large_matrices_on_threads_do_not_deadlock(tmp_path):
     assert ((known["calvo_oller"] < table.ravel()) & (table.ravel() < known["chord"])).all()
 
 
+@on_a_cpu
 def test_workspace_is_bounded():
     n, k = 10_000, 16
     xs = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((n, k)), jnp.eye(k)))

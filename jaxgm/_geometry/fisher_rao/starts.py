@@ -7,7 +7,7 @@ Most give each axis a *timing*, which says how late the mean moves along it. The
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgm._distances.lift import length_term
 from jaxgm._distances.one_axis import diagonal_twist
@@ -118,7 +118,8 @@ def ranked_guesses(pair: Pair) -> tuple[Array, Array]:
         timings = (beam[0][:, None] + cuts[None]).reshape(-1, k, lanes)
         # The first beam has one entry. Its spare places measure the smooth guess.
         spare = first & (jnp.arange(len(timings)) >= k)[:, None]
-        measured = lax.map(length, jnp.where(spare[..., None], smooth[None], timings))
+        tried = jnp.where(spare[..., None], smooth[None], timings)
+        measured = loops.each(length, tried, k * k * lanes)
         lengths = jnp.where(spare | _same(measured, jnp.repeat(beam[1], k, 0)), jnp.inf, measured)
         timings, lengths = _shortest(timings, lengths, _GUESSES_PER_CUT)
         return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths, measured)

@@ -67,4 +67,4 @@ def in_registers[T](compute: Callable[[], T], like: Array, most: int) -> T:
 
     operands = [lax.stop_gradient(used[i]) for i in places]
     results = _marked.bind(*operands, work=jax.make_jaxpr(opened)(*operands), lanes=lanes)
-    return jax.tree.structure(shapes).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
+from jax.extend.core import Literal
 
 from .entries import OPERATIONS, Entry, Scope, is_constant
 
@@ -84,6 +84,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     ),
     "pad": _pad,
     "reshape": lambda x, shape, **_: x.reshape(shape),
+    "reshard": lambda x, **_: x,
     "rev": lambda x, dimensions, **_: np.flip(x, dimensions),
     "slice": lambda x, start_indices, limit_indices, strides, **_: x[
         *map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...
@@ -102,7 +103,7 @@ def _fold(scope: Scope, name: str, rows: Table) -> Table:
 
 
 def _reduce(
-    name: str, over_lanes: Any, scope: Scope, eqn: core.JaxprEqn, x: Table, axes: Any, **_: Any
+    name: str, over_lanes: Any, scope: Scope, eqn: Any, x: Table, axes: Any, **_: Any
 ) -> Table:
     """By the operation `name` between entries, and then by `over_lanes` within one."""
     rows = np.moveaxis(x, axes, range(len(axes))).reshape(-1, *np.delete(x.shape, axes))
@@ -112,9 +113,7 @@ def _reduce(
     return total
 
 
-def _dot(
-    scope: Scope, eqn: core.JaxprEqn, *operands: Table, dimension_numbers: Any, **_: Any
-) -> Table:
+def _dot(scope: Scope, eqn: Any, *operands: Table, dimension_numbers: Any, **_: Any) -> Table:
     def arranged(x: Table, summed: Any, batch: Any) -> Table:
         """As [summed, batch, the rest]."""
         sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (summed, batch)]
@@ -125,7 +124,7 @@ def _dot(
     return table_of(_fold(scope, "add", terms).flat, scope.shape(eqn.outvars[0].aval.shape))
 
 
-def _while(scope: Scope, eqn: core.JaxprEqn, *tables: Table, **params: Any) -> list[Table]:
+def _while(scope: Scope, eqn: Any, *tables: Table, **params: Any) -> list[Table]:
     state, first = eqn.outvars, params["cond_nconsts"]
     last = first + params["body_nconsts"]
 
@@ -141,13 +140,11 @@ def _while(scope: Scope, eqn: core.JaxprEqn, *tables: Table, **params: Any) -> l
     return _tables(scope, lax.while_loop(goes_on, step, start), state)
 
 
-def _cond(
-    scope: Scope, eqn: core.JaxprEqn, index: Table, *tables: Table, branches: Any
-) -> list[Table]:
+def _cond(scope: Scope, eqn: Any, index: Table, *tables: Table, branches: Any) -> list[Table]:
     if is_constant(index.item()):
         return evaluate(scope, branches[index.item()], *tables)
 
-    def branch(jaxpr: core.ClosedJaxpr) -> Any:
+    def branch(jaxpr: Any) -> Any:
         inner = scope.inner()
         return entries_of(inner, evaluate(inner, jaxpr, *tables), eqn.outvars)
 
@@ -156,7 +153,7 @@ def _cond(
 
 
 def _scan(
-    scope: Scope, eqn: core.JaxprEqn, *tables: Table, jaxpr: Any, length: int, **params: Any
+    scope: Scope, eqn: Any, *tables: Table, jaxpr: Any, length: int, **params: Any
 ) -> list[Table]:
     """Registers have no addresses, so row i is read and written by comparing i with each place."""
 
@@ -185,7 +182,7 @@ def _scan(
 
 
 def _linear_solve(
-    scope: Scope, _: core.JaxprEqn, *tables: Table, const_lengths: Any, jaxprs: Any
+    scope: Scope, _: Any, *tables: Table, const_lengths: Any, jaxprs: Any
 ) -> list[Table]:
     first = const_lengths.matvec + const_lengths.vecmat
     consts = tables[first : first + const_lengths.solve]
@@ -222,13 +219,13 @@ def can_evaluate(jaxpr: Any) -> bool:
     return known and all(map(can_evaluate, inner))
 
 
-def evaluate(scope: Scope, closed: core.ClosedJaxpr, *tables: Table) -> list[Table]:
+def evaluate(scope: Scope, closed: Any, *tables: Table) -> list[Table]:
     jaxpr = closed.jaxpr
     known = {v: _constant(c, v) for v, c in zip(jaxpr.constvars, closed.consts, strict=True)}
     known.update(zip(jaxpr.invars, tables, strict=True))
 
     def read(atom: Any) -> Table:
-        return _constant(atom.val, atom) if isinstance(atom, core.Literal) else known[atom]
+        return _constant(atom.val, atom) if isinstance(atom, Literal) else known[atom]
 
     for eqn in jaxpr.eqns:
         name, operands = eqn.primitive.name, map(read, eqn.invars)
