@@ -42,7 +42,8 @@ def peers(p, q):
         import torch
 
         device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-        tensors = [torch.tensor(x, device=device) for x in arrays]
+        most = n if p.dim <= 32 else 64  # Past that order, it takes one matrix at a time.
+        tensors = [torch.tensor(x[:most], device=device) for x in arrays]
         calls.append(lambda: distance(torch, *tensors).cpu().numpy())
     return calls
 
@@ -82,7 +83,8 @@ def measure(compiled, alone, way, dtype, name, means, covariances):
         n, k = len(means) // 2, means.shape[1]
         items = gm.Gaussian(means.astype(dtype), covariances.astype(dtype))
         pairs = n * n if way is table or n == 1 else BATCH_ENTRIES // k**2
-        rows, columns = np.divmod(np.arange(min(pairs, BATCH_ENTRIES // k**2)) % n**2, n)
+        listed = min(pairs, PEER_ENTRIES // k**2) if way is table else pairs
+        rows, columns = np.divmod(np.arange(listed) % n**2, n)
         p, q = items[rows], items[n + columns]
         calls = [*way(items[:n], items[n : 2 * n], p, q), *peers(p, q)]
         results, firsts, _ = zip(*(timed(call, repeats=0) for call in calls), strict=True)
@@ -121,12 +123,15 @@ def main():
     wanted = [x for x in cases(args.files) if not args.only or x[0].__name__ in args.only]
     times = "`covariance_distance`", "best peer", "`fisher_rao`"
     header("call", "set", "k", "dtype", "pairs", *times, "ratio", "first call")
+    errors = []
     for group in itertools.batched(wanted, args.at_once):
         with context.Manager() as shared, ProcessPoolExecutor(len(group), context) as pool:
             turns = shared.Barrier(len(group)), shared.Lock()
             futures = [pool.submit(measure, *turns, *case) for case in group]
             for case, future in zip(group, futures, strict=True):
-                row(case[0].__name__, *future.result())
+                errors.append(error := future.exception())
+                row(case[0].__name__, *([*case[1:3], repr(error)] if error else future.result()))
+    raise SystemExit(int(any(errors)))
 
 
 if __name__ == "__main__":

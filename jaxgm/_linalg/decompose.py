@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from . import dense, loops
 from .dense import add_up, every, identity, matmul, squared_norm, transpose
-from .methods import JACOBI_EIGH, JACOBI_IN_REGISTERS, UNROLLED, on_cpu
+from .methods import JACOBI_EIGH, UNROLLED, on_cpu
 from .registers.marking import in_registers
 from .scalars import epsilon, nan_unless
 
@@ -22,7 +22,7 @@ _MAX_SWEEPS = 30
 
 
 class SVD(NamedTuple):
-    """a = u diag(s) vᵀ. The values are in any order, but past `UNROLLED` a dominant one is first."""
+    """a = u diag(s) vᵀ. The values are in any order. Past `UNROLLED`, a dominant one leads."""
 
     u: Array
     s: Array
@@ -85,7 +85,7 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
         start = columns, active, jnp.int32(0)
         return loops.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
 
-    return in_registers(sweeps, columns[0], JACOBI_IN_REGISTERS)
+    return in_registers(sweeps, columns[0], UNROLLED)
 
 
 def _column_lengths(columns: Array, failed: Array) -> Array:
@@ -130,7 +130,7 @@ def _lapack(routine: Callable[[Array], Any], a: Array) -> Any:
     return dense.per_matrix(jax.vmap(jax.custom_batching.sequential_vmap(lambda m: routine(m))), a)
 
 
-def _by_eigenvectors(a: Array, rows: Array | None, tolerance: float = 0.0) -> SVD:
+def _by_eigenvectors(a: Array, rows: Array | None, tolerance: Array | float) -> SVD:
     """cuSOLVER takes large SVDs one at a time, but symmetric matrices as a batch.
 
     Forming a aᵀ squares the condition number. Rotations then mend that, mostly in one sweep.
@@ -141,16 +141,17 @@ def _by_eigenvectors(a: Array, rows: Array | None, tolerance: float = 0.0) -> SV
     return jacobi(turned, u if rows is None else matmul(rows, u), oblique, tolerance)
 
 
-def svd(a: Array, rows: Array | None = None) -> SVD:
+def svd(a: Array, rows: Array | None = None, tolerance: Array | float = 0.0) -> SVD:
     """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
 
-    With `rows`, u comes multiplied by them on the left, which is sooner had if they are few.
+    With `rows`, u comes multiplied by them on the left, which is sooner had if they are few. For
+    `tolerance`, see `jacobi`.
     """
     a, rows = lax.stop_gradient((a, rows))
     if len(a) <= UNROLLED:
-        return jacobi(a, rows)
+        return jacobi(a, rows, None, tolerance)
     if not on_cpu():
-        return _by_eigenvectors(a, rows)
+        return _by_eigenvectors(a, rows, tolerance)
     a, finite = _finite_or_identity(a)
     u, s, vt = _lapack(jnp.linalg.svd, a)
     return SVD(u if rows is None else matmul(rows, u), nan_unless(finite[None], s), transpose(vt))

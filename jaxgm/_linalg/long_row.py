@@ -24,7 +24,7 @@ def _share(a: Array) -> Array:
     return jnp.where(share < 1 / _DOMINANT, share, 1)
 
 
-def _deflated(a: Array) -> SVD:
+def _deflated(a: Array, tolerance: Array | float) -> SVD:
     """LAPACK errs by a rounding of the largest value. So that is shrunk first, and put back."""
     share, first = _share(a), dense.identity(a)[0]
     dominant = share < 1
@@ -38,7 +38,7 @@ def _deflated(a: Array) -> SVD:
     left = loops.fori_loop(0, steps, power_step, jnp.broadcast_to(first, a.shape[1:]))
     mirror = dense.select(dominant, dense.reflection(left), dense.identity(a))
     shrink = jnp.where(first > 0, jnp.minimum(2 * share, 1)[None], 1)  # It is still the largest.
-    u, s, v = decompose.svd(shrink[:, None] * matmul(mirror, a))
+    u, s, v = decompose.svd(shrink[:, None] * matmul(mirror, a), None, tolerance)
     u = jnp.where(dominant[None, None] & (first[:, None] != first[None]), 0, u)
     return SVD(matmul(mirror, u), s / shrink, v)
 
@@ -56,15 +56,16 @@ def svd(
     tolerance: Array | float = 0.0,
 ) -> SVD:
     """`guess` is the u of a nearby matrix, which saves sweeps. For the rest, see `jacobi`."""
+    # What the short rows keep of the long one counts for more, the longer that is.
+    tolerance = tolerance * jnp.sqrt(_share(a))
 
     def rotated(guess: Array | None, active: Array | None) -> SVD:
         turned = a if guess is None else matmul(transpose(guess), a)
-        # What the short rows keep of the long one counts for more, the longer that is.
-        return decompose.jacobi(turned, guess, active, tolerance * jnp.sqrt(_share(a)))
+        return decompose.jacobi(turned, guess, active, tolerance)
 
     if len(a) <= UNROLLED:
         return rotated(guess, active)
-    found = _deflated(a)
+    found = _deflated(a, tolerance)
     rough = _lapack_error(a, found.s)[1] & (True if active is None else active)
     return loops.cond(
         rough.any(), lambda: dense.select(rough, rotated(found.u, rough), found), lambda: found
@@ -73,10 +74,11 @@ def svd(
 
 def rough_values(a: Array) -> Array:
     """The singular values, to about six digits."""
+    tolerance = 1e-3 * jnp.sqrt(_share(a))
     if len(a) > UNROLLED:
-        return _deflated(a).s
+        return _deflated(a, tolerance).s
     # With one idle row it has the kernels of the solver's frame, which then compile only once.
-    return decompose.jacobi(a, a[:1], None, 1e-3 * jnp.sqrt(_share(a))).s
+    return decompose.jacobi(a, a[:1], None, tolerance).s
 
 
 def value_error(a: Array, factors: SVD) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from .methods import on_cpu
+from .methods import UNROLLED, on_cpu
 
 _MOST_TOGETHER = 2**24
 
@@ -43,11 +43,15 @@ def scan(step: Callable[[Any, Any], Any], state: Any, xs: Any) -> Any:
     return lax.scan(step, varying(state, xs), xs)
 
 
-def each(function: Callable[[Any], Any], xs: Any, entries: int) -> Any:
-    """`lax.map`, for work on so many `entries` each. An accelerator takes small ones together."""
-    if on_cpu() or len(xs) * entries > _MOST_TOGETHER:
-        return lax.map(function, xs)
-    return jax.vmap(function)(xs)
+def each(function: Callable[[Any], Any], vectors: Any) -> Any:
+    """`lax.map`, where each of the vectors [k, lanes] leads to work on a k x k matrix.
+
+    An accelerator takes them together where that work is a library's, and memory allows.
+    """
+    k = vectors.shape[1]
+    if on_cpu() or k <= UNROLLED or vectors.size * k > _MOST_TOGETHER:
+        return lax.map(function, vectors)
+    return jax.vmap(function)(vectors)
 
 
 def cond(which: Any, if_so: Callable[..., Any], if_not: Callable[..., Any], *operands: Any) -> Any:

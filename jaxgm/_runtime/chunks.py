@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg import loops
-from .sizes import even_split, lane_count, later_lanes
+from .sizes import even_split, lane_count, lanes_in_registers, later_lanes
 
 Kernel = Callable[..., Any]
 Ranks = tuple[Any, ...]  # Shaped like the arguments: for each array, its number of non-batch axes.
@@ -142,13 +142,20 @@ def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
 
 
 def run_in_turn(light: Kernel, full: Kernel, ranks: Ranks, *args: Any) -> Any:
-    """`run_in_chunks` of a `light` kernel, and of the `full` one where that gives NaN."""
-    results = run_in_chunks(light, ranks, *args)
+    """`run_in_chunks` of a `light` kernel, and of the `full` one where that gives NaN.
+
+    The first is in registers, where a slow item holds up only a few others. So it defers none.
+    """
+
+    def patient(_: Array, *lanes: Any) -> tuple[Any, None]:
+        return light(jnp.int32(THOROUGH), *lanes)[0], None
+
+    entries = entries_in(args, len(batch_shape(ranks, args)))
+    results = run_in_chunks(patient, ranks, *args, lanes=lanes_in_registers(entries))
     left = jnp.isnan(jax.tree.leaves(results)[0])
-    lanes = later_lanes(entries_in(args, left.ndim))
 
     def mended() -> Any:
-        return select_rows(left, run_where(full, lanes, left, *args), results)
+        return select_rows(left, run_where(full, later_lanes(entries), left, *args), results)
 
     return loops.cond(left.any(), mended, lambda: results)
 

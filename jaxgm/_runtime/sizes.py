@@ -65,6 +65,11 @@ def later_lanes(entries: int) -> int:
     return lane_count(entries) if on_cpu() else min(2**13, lane_count(16 * entries))
 
 
+def lanes_in_registers(entries: int) -> int:
+    """Such a kernel keeps little in memory, and is quick beside the wait between two chunks."""
+    return 4 * lane_count(entries)
+
+
 def tries_light_first(entries: int, items: int) -> bool:
     """Whether traced code repays compiling a light kernel too, which runs in a GPU's registers."""
     return not on_cpu() and entries <= SOLVER_IN_REGISTERS**2 and items > 2**16

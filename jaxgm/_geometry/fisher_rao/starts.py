@@ -119,7 +119,7 @@ def ranked_guesses(pair: Pair) -> tuple[Array, Array]:
         # The first beam has one entry. Its spare places measure the smooth guess.
         spare = first & (jnp.arange(len(timings)) >= k)[:, None]
         tried = jnp.where(spare[..., None], smooth[None], timings)
-        measured = loops.each(length, tried, k * k * lanes)
+        measured = loops.each(length, tried)
         lengths = jnp.where(spare | _same(measured, jnp.repeat(beam[1], k, 0)), jnp.inf, measured)
         timings, lengths = _shortest(timings, lengths, _GUESSES_PER_CUT)
         return (timings[:_BEAM], lengths[:_BEAM]), (timings, lengths, measured)
