@@ -4,6 +4,7 @@ They carry no derivatives, which do not exist at repeated values: see `spectral`
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jax import Array, lax
 
 from . import dense, loops
 from .dense import add_up, every, identity, matmul, squared_norm, transpose
-from .methods import JACOBI_EIGH, UNROLLED, on_cpu
+from .methods import JACOBI_EIGH, SWEEPS_IN_REGISTERS, UNROLLED, on_cpu
 from .registers.marking import in_registers
 from .scalars import epsilon, nan_unless
 
@@ -78,14 +79,15 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
             columns = jnp.concatenate([*rotated, columns[:, 2 * half :]], axis=1)
             return columns if order == 2 else columns[:, reordering]
 
-        columns = loops.fori_loop(0, order - 1 + order % 2, rotate, columns)
+        rounds = partial(loops.fori_loop, 0, order - 1 + order % 2, rotate, columns)
+        columns = in_registers(rounds, columns[0], UNROLLED)
         return columns, active & _oblique(columns[:order], tolerance), count + 1
 
     def sweeps() -> tuple[Array, Array]:
         start = columns, active, jnp.int32(0)
         return loops.while_loop(lambda s: s[1].any() & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
 
-    return in_registers(sweeps, columns[0], UNROLLED)
+    return in_registers(sweeps, columns[0], SWEEPS_IN_REGISTERS)
 
 
 def _column_lengths(columns: Array, failed: Array) -> Array:

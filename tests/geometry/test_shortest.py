@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 import jaxgm as gm
 from experiments import conjugate_points, families, reference, search_for_shorter, within_bounds
 from jaxgm._geometry.fisher_rao import frame
+from jaxgm._linalg.methods import on_cpu
 from tests.helpers import CASES, close, pair, wishart
 
 N = 600
@@ -19,11 +20,13 @@ def padded(*arrays):
     return [np.resize(a, (N, *np.shape(a)[1:])) for a in arrays]
 
 
+def column_of(k, name):
+    return np.array([case[name] for case in CASES if len(case["mean_a"]) == k])
+
+
 @pytest.mark.parametrize("k", sorted({len(case["mean_a"]) for case in CASES}))
 def test_reference_cases(k):
-    def column(name):
-        return np.array([case[name] for case in CASES if len(case["mean_a"]) == k])
-
+    column = partial(column_of, k)
     p, q = pair([column(name) for name in ("mean_a", "cov_a", "mean_b", "cov_b")])
     tolerance, solution = column("tolerance"), gm.solve(p, q)
     for d in gm.fisher_rao(p, q), gm.fisher_rao(q, p), solution.distance, gm.solve(q, p).distance:
@@ -31,6 +34,22 @@ def test_reference_cases(k):
     assert solution.converged.all()
     error = gm.log(p, q) - gm.Tangent(column("velocity_mean"), column("velocity_cov"))
     assert (gm.norm(p, error) <= tolerance).all()
+
+
+@pytest.mark.skipif(on_cpu(), reason="Only an accelerator traces a light kernel first.")
+@pytest.mark.parametrize("f", [gm.fisher_rao, gm.log])
+def test_reference_cases_in_millions_with_a_bad_item(f):
+    def column(name):
+        return np.resize(a := column_of(3, name), (2_500_001, *a.shape[1:]))
+
+    p, q = pair([column(name) for name in ("mean_a", "cov_a", "mean_b", "cov_b")])
+    found = jax.jit(f)(p, gm.Gaussian._unchecked(q.mean.at[0].set(np.nan), q.chol))
+    if f is gm.log:
+        error = gm.norm(p, found - gm.Tangent(column("velocity_mean"), column("velocity_cov")))
+    else:
+        error = abs(found - column("distance"))
+    assert np.isnan(error[0])
+    assert (error <= column("tolerance"))[1:].all()
 
 
 def test_against_mpmath():
