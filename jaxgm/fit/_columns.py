@@ -71,8 +71,9 @@ def blank_state(sample: Any, extent: Any, steps: Any, regularization: Any) -> St
     xp, middle = sample.__array_namespace__(), len(sample) // 2
     origin = xp.sort(sample, axis=0)[middle]
     spread = abs(sample - origin[None]).mean(0)
-    z = (sample - origin[None]) / xp.where(spread > 0, spread, 1)[None]
-    offsets = z[::_SAMPLE_STRIDE, None] - z[None]
+    # Scaled last, since a fused multiply-add would leave equal points a rounding apart.
+    offsets = sample[::_SAMPLE_STRIDE, None] - sample[None]
+    offsets /= xp.where(spread > 0, spread, 1)[None, None]
     squares = (offsets * offsets).sum(-1)
     near = xp.argsort(xp.where(squares > 0, squares, xp.inf), axis=1)[:, :_SAMPLE_NEIGHBOURS]
     gaps = xp.median(abs(sample[::_SAMPLE_STRIDE, None] - sample[near]).mean(1), axis=0)

@@ -6,7 +6,7 @@ from sklearn.mixture import GaussianMixture
 
 import jaxgm as gm
 from experiments import families
-from tests.helpers import close, mixture
+from tests.helpers import close, mixture, on_a_cpu
 
 pytestmark = [
     pytest.mark.xdist_group("em"),
@@ -161,6 +161,7 @@ def test_the_pure_functions_under_jit_and_vmap():
     close(jax.jit(lambda: fit.log_prob(closed_over))(), fit.log_prob(X))
 
 
+@on_a_cpu
 def test_memory_does_not_grow_as_points_times_components():
     x = jax.ShapeDtypeStruct((10**6, 4), float)
     state = jax.eval_shape(lambda x: gm.fit.init(KEY, x, 1000), x)
