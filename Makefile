@@ -26,12 +26,11 @@ notebooks: $(VENV)/.has-notebooks
 benchmark: $(VENV)/.has-experiments
 	$(BIN)/python -m experiments.benchmarks
 
-# On a machine with an NVIDIA card. The tests run in one process, since each would claim its memory.
+# On a machine with an NVIDIA card.
 gpu: $(VENV)/.has-experiments
 	$(BIN)/python -m pip install --quiet "jax[cuda13]" torch
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m experiments.benchmarks.accelerator
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m experiments.benchmarks.survey
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest
+	$(BIN)/python -m experiments.benchmarks.accelerator
+	$(MAKE) test
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
