@@ -38,20 +38,27 @@ def check(mesh, metric):
     assert table.addressable_shards[0].data.shape == (150, 203)
     close(whole(table), expected)
     close(whole(gm.pairwise(gm.kl, ys, xs, mesh=mesh)), gm.pairwise(gm.kl, ys, xs))
+    close(gm.nearest(metric, xs, ys, 60, mesh=mesh), gm.nearest(metric, xs, ys, 60), 0)
+    close(gm.nearest(metric, ys, sharded, 3), gm.nearest(metric, ys, xs, 3), 0)
+
+    points = np.random.default_rng(0).standard_normal((1000, 2))
+    state = whole(gm.fit.init(jax.random.key(0), spread(points), 3))
+    close(whole(gm.fit.step(state, spread(points))), gm.fit.step(state, points), 1e-10)
+    close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
+    one, x = local(wishart(2, 1, 3)[0]), np.random.default_rng(0).standard_normal((600, 3))
+    close(whole(one.log_prob(spread(x))), one.log_prob(x))
+    if jax.process_count() > 1:  # The rest is compiled whole, and so takes no notice of processes.
+        return
+
     close(whole(jax.vmap(gm.kl, (0, None))(sharded, ys[0])), gm.kl(xs, ys[0]))
     slope = jax.jit(jax.grad(lambda p, q: gm.wasserstein(p, q).sum(), (0, 1)))
     close(whole(slope(sharded, ys[0])), slope(xs, ys[0]), 1e-10)
-    one, x = local(wishart(2, 1, 3)[0]), np.random.default_rng(0).standard_normal((600, 3))
-    close(whole(one.log_prob(spread(x))), one.log_prob(x))
     a = local(mixtures(0, 6, 2, 2))
     close(
         whole(gm.pairwise(gm.mixtures.cauchy_schwarz, a, mesh=mesh)),
         gm.pairwise(gm.mixtures.cauchy_schwarz, a),
         atol=1e-14,
     )
-
-    close(gm.nearest(metric, xs, ys, 60, mesh=mesh), gm.nearest(metric, xs, ys, 60), 0)
-    close(gm.nearest(metric, ys, sharded, 3), gm.nearest(metric, ys, xs, 3), 0)
 
     def loss(xs, mesh):
         return (
@@ -61,11 +68,6 @@ def check(mesh, metric):
 
     gradient = jax.jit(jax.grad(loss), static_argnums=1)
     close(whole(gradient(sharded, mesh)), gradient(xs, None), 1e-10)
-
-    points = np.random.default_rng(0).standard_normal((1000, 2))
-    state = whole(gm.fit.init(jax.random.key(0), spread(points), 3))
-    close(whole(gm.fit.step(state, spread(points))), gm.fit.step(state, points), 1e-10)
-    close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
 
 
 def check_the_users_own_sharding(mesh):

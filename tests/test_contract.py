@@ -133,11 +133,13 @@ def test_values_for_each_method(entry, k):
         close(d, (known | {"fisher_rao": lengths})[entry.f.__name__], 1e-8)
 
 
-@pytest.mark.parametrize(
-    ("entry", "k"),
-    # A derivative takes no shortcut, so the last k adds nothing.
-    [case(e, k) for e in TABLE for k in ([3] if e.f in COMPOSITE else orders(e)[1:-1])],
-)
+def derivative_orders(entry):
+    """A derivative takes no shortcut, and each method at k = 13 is also used at 7 or at 17."""
+    own = [k for k in orders(entry)[1:-1] if k != methods.ELIMINATION + 1]
+    return [3] if entry.f in COMPOSITE else own
+
+
+@pytest.mark.parametrize(("entry", "k"), [case(e, k) for e in TABLE for k in derivative_orders(e)])
 def test_derivatives_for_each_method(entry, k):
     p, v, _, q, _ = geodesics(k)
     moves = gm.Gaussian._unchecked(v.mean, np.tril(v.cov)), jax.tree.map(np.subtract, q, p)
