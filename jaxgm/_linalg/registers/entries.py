@@ -9,37 +9,24 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 Entry = Any
 
 
-def _log1p(x: Entry) -> Entry:
-    """Mosaic has none. The rounding of 1 + x cancels in this quotient (Kahan)."""
-    u = 1 + x
-    return jnp.where((u == 1) | (u == jnp.inf), x, jnp.log(u) * (x / (u - 1)))
-
-
 # For each of JAX's primitives: the function for constants, and the one for the rest.
 OPERATIONS: dict[str, tuple[Any, Any]] = {
     "add": (np.add, lax.add),
-    "add_any": (np.add, lax.add),
     "sub": (np.subtract, lax.sub),
     "mul": (np.multiply, lax.mul),
     "div": (np.divide, lax.div),
     "neg": (np.negative, lax.neg),
     "abs": (np.abs, lax.abs),
-    "sign": (np.sign, lax.sign),
     "max": (np.maximum, lax.max),
     "min": (np.minimum, lax.min),
     "sqrt": (np.sqrt, lax.sqrt),
-    "rsqrt": (lambda x: 1 / np.sqrt(x), lax.rsqrt),
     "log": (np.log, lax.log),
-    "exp": (np.exp, lax.exp),
-    "log1p": (np.log1p, _log1p),
-    "acosh": (np.arccosh, lambda x: _log1p(x - 1 + jnp.sqrt(x - 1) * jnp.sqrt(x + 1))),
     "is_finite": (np.isfinite, lambda x: lax.abs(x) < np.inf),
     "eq": (np.equal, lax.eq),
     "ne": (np.not_equal, lax.ne),
@@ -51,7 +38,7 @@ OPERATIONS: dict[str, tuple[Any, Any]] = {
     "or": (np.bitwise_or, lax.bitwise_or),
     "not": (np.invert, lax.bitwise_not),
 }
-_NEUTRAL = {"add": 0, "add_any": 0, "mul": 1}
+_NEUTRAL = {"add": 0, "mul": 1}
 _COMMUTING = {*_NEUTRAL, "max", "min", "eq", "ne", "and", "or"}
 
 
@@ -70,7 +57,7 @@ class Scope:
         self.lanes, self.spread, self.seen = lanes, spread, ChainMap() if seen is None else seen
 
     def inner(self) -> "Scope":
-        """For a loop or a branch, whose own entries may not be used outside it."""
+        """For a loop, whose own entries may not be used outside it."""
         return Scope(self.lanes, self.spread, self.seen.new_child())
 
     def shape(self, shape: Sequence[int]) -> tuple[int, ...]:
