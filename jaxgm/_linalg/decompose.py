@@ -4,7 +4,6 @@ They carry no derivatives, which do not exist at repeated values: see `spectral`
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -79,8 +78,7 @@ def _orthogonalise(columns: Array, active: Array, tolerance: Array | float) -> t
             columns = jnp.concatenate([*rotated, columns[:, 2 * half :]], axis=1)
             return columns if order == 2 else columns[:, reordering]
 
-        rounds = partial(loops.fori_loop, 0, order - 1 + order % 2, rotate, columns)
-        columns = in_registers(rounds, columns[0], UNROLLED)
+        columns = loops.fori_loop(0, order - 1 + order % 2, rotate, columns)
         return columns, active & _oblique(columns[:order], tolerance), count + 1
 
     def sweeps() -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ UNROLLED = 16  # Past this, BLAS and LAPACK beat products and Jacobi rotations a
 REFLECTIONS = 32  # Past this, LAPACK makes a matrix tridiagonal sooner than many lanes do.
 JACOBI_SUMS = 2  # Past this, `traces` takes a sum over the spectrum sooner than Jacobi does.
 POLYNOMIAL = 64  # Past this, its characteristic polynomial can leave the range of floats.
-# In a GPU's registers. Past these, compiling takes too long. A single sweep stays up to `UNROLLED`.
+# In a GPU's registers. Past these, compiling takes too long.
 SOLVER_IN_REGISTERS, SWEEPS_IN_REGISTERS = 5, 8
 
 
