@@ -103,7 +103,7 @@ def pairwise(
             computed for half of the pairs. Yours is not assumed to be.
         out: a NumPy array to fill and return. It may be memory-mapped.
         progress: True shows a bar on a terminal, once a table has taken a few seconds. A function
-            is given the pairs done and their total. On an accelerator it needs `out`.
+            is given the pairs done and their total. A large table on a GPU needs `out`.
         mesh: devices to share the rows among. The default is those that the inputs are spread over.
 
     >>> xs = gm.Gaussian([[0], [0]], [[[1]], [[4]]])
