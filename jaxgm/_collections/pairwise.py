@@ -13,11 +13,12 @@ from jax.sharding import Mesh
 
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg import loops
+from jaxgm._linalg.methods import on_cpu
 from jaxgm._runtime.compiling import is_staging, is_traced
 from jaxgm._runtime.devices import by_rows, mesh_of, to_host
-from jaxgm._runtime.host import beside
+from jaxgm._runtime.host import beside, suits
 from jaxgm._runtime.progress import progress_bar
-from jaxgm._runtime.sizes import even_split, host_takes
+from jaxgm._runtime.sizes import even_split
 from jaxgm._types import Gaussian, Mixture
 from . import arguments
 from .arguments import crossing
@@ -121,7 +122,8 @@ def pairwise(
             raise ValueError("`out` is filled from the host: not under `jit`, nor with a `mesh`.")
     else:
         mesh = mesh_of(mesh, xs, ys)
-        by_host = concrete and mesh is None and all(shape) and host_takes(math.prod(shape))
+        small = on_cpu() or suits(xs, ys, results=math.prod(shape))
+        by_host = concrete and mesh is None and all(shape) and small
         if not by_host or arguments.holds_tracers(metric, xs, ys):
             return _compiled(metric, upper, mesh, xs, ys)
     if 0 in shape:
