@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 
 import jaxgm as gm
 from experiments import families
@@ -16,7 +15,6 @@ from jaxgm._linalg.methods import on_cpu
 from jaxgm._runtime.sizes import lane_count
 
 CASES = json.loads((Path(__file__).parent / "data/fisher_rao_cases.json").read_text())
-on_a_cpu = pytest.mark.skipif(not on_cpu(), reason="It counts on a CPU's sizes.")
 S = np.array([[2.0, 1.0], [1.0, 2.0]])
 
 

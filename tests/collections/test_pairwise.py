@@ -12,7 +12,7 @@ import jaxgm as gm
 from jaxgm._distances import traits
 from jaxgm._linalg.methods import on_cpu
 from tests import textbook
-from tests.helpers import close, mixtures, on_a_cpu, wishart
+from tests.helpers import close, mixtures, wishart
 
 
 def test_an_asymmetric_metric_is_not_mirrored():
@@ -58,7 +58,7 @@ def test_inside_transformations_and_scoped_settings():
 
 
 @pytest.mark.parametrize("how", ["tiles", "listed pairs", "under jit"])
-@on_a_cpu
+@pytest.mark.skipif(not on_cpu(), reason="It counts on a CPU's sizes.")
 def test_a_symmetric_metric_is_computed_once_for_each_pair(how, monkeypatch):
     n, counts = 2048, []  # Whole tiles, so that no padding is counted.
 
@@ -136,7 +136,7 @@ def test_large_matrices_on_threads_do_not_deadlock(tmp_path):
     assert ((known["calvo_oller"] < table.ravel()) & (table.ravel() < known["chord"])).all()
 
 
-@on_a_cpu
+@pytest.mark.skipif(not on_cpu(), reason="It counts on a CPU's sizes.")
 def test_workspace_is_bounded():
     n, k = 10_000, 16
     xs = jax.eval_shape(lambda: gm.Gaussian(jnp.zeros((n, k)), jnp.eye(k)))

@@ -6,7 +6,8 @@ from sklearn.mixture import GaussianMixture
 
 import jaxgm as gm
 from experiments import families
-from tests.helpers import close, mixture, on_a_cpu
+from jaxgm._linalg.methods import on_cpu
+from tests.helpers import close, mixture
 
 pytestmark = [
     pytest.mark.xdist_group("em"),
@@ -161,7 +162,7 @@ def test_the_pure_functions_under_jit_and_vmap():
     close(jax.jit(lambda: fit.log_prob(closed_over))(), fit.log_prob(X))
 
 
-@on_a_cpu
+@pytest.mark.skipif(not on_cpu(), reason="It counts on a CPU's sizes.")
 def test_memory_does_not_grow_as_points_times_components():
     x = jax.ShapeDtypeStruct((10**6, 4), float)
     state = jax.eval_shape(lambda x: gm.fit.init(KEY, x, 1000), x)
