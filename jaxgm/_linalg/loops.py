@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from .methods import UNROLLED, on_cpu
+from .methods import SWEEPS_IN_REGISTERS, on_cpu
 
 _MOST_TOGETHER = 2**24
 
@@ -46,10 +46,10 @@ def scan(step: Callable[[Any, Any], Any], state: Any, xs: Any) -> Any:
 def each(function: Callable[[Any], Any], vectors: Any) -> Any:
     """`lax.map`, where each of the vectors [k, lanes] leads to work on a k x k matrix.
 
-    An accelerator takes them together where that work is a library's, and memory allows.
+    An accelerator takes them together if that work is too large for registers, and memory allows.
     """
     k = vectors.shape[1]
-    if on_cpu() or k <= UNROLLED or vectors.size * k > _MOST_TOGETHER:
+    if on_cpu() or k <= SWEEPS_IN_REGISTERS or vectors.size * k > _MOST_TOGETHER:
         return lax.map(function, vectors)
     return jax.vmap(function)(vectors)
 
