@@ -47,7 +47,7 @@ def check(mesh, metric):
     close(whole(gm.fit.step(state, points[1:], mesh=mesh)), gm.fit.step(state, points[1:]), 1e-10)
     one, x = local(wishart(2, 1, 3)[0]), np.random.default_rng(0).standard_normal((600, 3))
     close(whole(one.log_prob(spread(x))), one.log_prob(x))
-    if jax.process_count() > 1:  # The rest is compiled whole, and so takes no notice of processes.
+    if jax.process_count() > 1:  # To save compiling, the rest is left to the run with one process.
         return
 
     close(whole(jax.vmap(gm.kl, (0, None))(sharded, ys[0])), gm.kl(xs, ys[0]))

@@ -44,8 +44,10 @@ def suits(*values: Any, results: int = 0) -> bool:
 
     An accelerator keeps large arrays, and those that were placed on one card of several.
     """
-    if on_cpu() or not can_run(values):
-        return can_run(values)
+    if not can_run(values):
+        return False
+    if on_cpu():
+        return True
     leaves = jax.tree.leaves(values)
     placed = jax.local_device_count() > 1 and any(getattr(x, "committed", False) for x in leaves)
     return not placed and host_takes(results + sum(getattr(x, "size", 0) for x in leaves))

@@ -6,7 +6,7 @@ on, and which of them meet. The compiled code is told how many, and its time fol
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -64,7 +64,7 @@ class Piece(NamedTuple):
     rows: np.ndarray
     size: np.int32
 
-    def run(self, kernel: Kernel, lanes: int = 0) -> Any:
+    def run(self, kernel: Kernel, lanes: int) -> Any:
         """A kernel as `batched_in_passes` takes. The results have spare rows past `size`."""
         return _run(kernel, lanes, self)
 
@@ -82,22 +82,20 @@ class Piece(NamedTuple):
             parts.append([np.asarray(leaf)[:size] for leaf in leaves])
         return jax.tree.unflatten(tree, map(np.concatenate, zip(*parts, strict=True)))
 
-    def in_turn(self, *kernels: Kernel, step: int = 0, lanes: int = 0) -> Any:
+    def in_turn(
+        self, *kernels: Kernel, step: int = 0, lanes_for: Callable[[int], int] = sizes.lane_count
+    ) -> Any:
         """Each item from the first kernel that does not give it NaN, in NumPy.
 
         A kernel that no item reaches is never compiled. A call of one takes `step` items, or all.
         """
         if len(kernels) == 1:
-            return self._in_steps(
-                kernels[0],
-                step or self.rows.shape[1],
-                lanes or sizes.lane_count(entries_in(self.pools, 1)),
-            )
+            lanes = lanes_for(entries_in(self.pools, 1))
+            return self._in_steps(kernels[0], step or self.rows.shape[1], lanes)
         with jax.debug_nans(False):
-            results = self.in_turn(kernels[0], step=step, lanes=lanes)
+            results = self.in_turn(kernels[0], step=step, lanes_for=lanes_for)
         if len(left := np.flatnonzero(np.isnan(jax.tree.leaves(results)[0]))):
-            lanes = sizes.later_lanes(entries_in(self.pools, 1))
-            again = self.only(left).in_turn(*kernels[1:], step=step, lanes=lanes)
+            again = self.only(left).in_turn(*kernels[1:], step=step, lanes_for=sizes.later_lanes)
             jax.tree.map(lambda old, new: old.__setitem__(left, new), results, again)
         return results
 

@@ -76,8 +76,8 @@ def tries_light_first(entries: int, items: int) -> bool:
 
 
 def host_takes(entries: int) -> bool:
-    """Whether a job with so many numbers in all is run from the host."""
-    return on_cpu() or entries <= _HOST_ENTRIES
+    """Whether an accelerator's job with so many numbers in all is run from the host."""
+    return entries <= _HOST_ENTRIES
 
 
 def tile_pairs(k: int) -> int:

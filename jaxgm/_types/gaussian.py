@@ -116,9 +116,12 @@ def _product(chol: Array) -> Array:
     return precise_matmul(chol, chol.mT)
 
 
+_products = itemwise(_product, (2,))
+
+
 @host.direct()
 def _covariance(p: "Gaussian") -> Array:
-    return itemwise(_product, (2,))(check.in_one_dtype(p.chol))
+    return _products(check.in_one_dtype(p.chol))
 
 
 @jax.jit(static_argnums=2)

@@ -68,11 +68,13 @@ def solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         compiled = jit(0, *static)(function)
 
         def call(p: Gaussian, q: Gaussian, *rest: Any) -> Any:
-            batch = any(getattr(x, "batch_shape", None) for x in (p, q))
+            if any(getattr(x, "batch_shape", None) for x in (p, q)):
+                run = function if host.takes(p, q, *rest) else compiled
+                return run(multistart.search, p, q, *rest)
             if host.suits(p, q, rest):
-                if host.takes(p, q) if batch else any(getattr(x, "ndim", 0) for x in rest):
+                if any(getattr(x, "ndim", 0) for x in rest):
                     return function(multistart.search, p, q, *rest)
-                if not batch and getattr(p, "dim", 0) <= _TRIED_TWICE:
+                if getattr(p, "dim", 0) <= _TRIED_TWICE:
                     with jax.debug_nans(False):
                         found = compiled(multistart.single, p, q, *rest)
                     if not np.isnan(np.asarray(jax.tree.leaves(found)[0])).any():

@@ -11,8 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._linalg import dense, loops
-from jaxgm._linalg.methods import SOLVER_IN_REGISTERS
-from jaxgm._linalg.registers.marking import in_registers
 from jaxgm._runtime.chunks import HURRIED, THOROUGH
 from . import newton, starts
 from .frame import Pair
@@ -34,7 +32,7 @@ def _beats(new: Descent, old: Descent, tolerance: Tolerance) -> Array:
 
 
 def _goes_on(effort: Array, now: Descent) -> Array:
-    """Whether more than stragglers are active."""
+    """Whether more than stragglers are active. A sum serves a GPU's block of lanes too."""
     gives_up = (effort == HURRIED) & (now.steps.max() >= _HURRIED_STEPS)
     share = jnp.where(gives_up, jnp.float32(_STRAGGLER_SHARE), 0)
     return (jnp.float32(now.active) - share).sum() > 0
@@ -121,8 +119,3 @@ def search(
 
 
 IN_TURN = single, search  # As the host tries them.
-
-
-def at_once[T](search: Search, solve: Callable[[], T], mean: Array) -> T:
-    """solve(), which on a GPU is one launch, unless its `search` has several descents."""
-    return in_registers(solve, mean, SOLVER_IN_REGISTERS) if search is single else solve()

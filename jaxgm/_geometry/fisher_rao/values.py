@@ -11,6 +11,8 @@ from jax import Array
 
 from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._linalg import dense, loops
+from jaxgm._linalg.methods import SOLVER_IN_REGISTERS
+from jaxgm._linalg.registers.marking import in_registers
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._runtime.batching import batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import (
@@ -47,7 +49,9 @@ def _whole(search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian)
     def solve() -> Any:
         return solver.squared_distance(search, rtol, effort, *frame.by_svd(*whiten(p, q)))
 
-    return multistart.at_once(search, solve, p.mean)
+    if search is not multistart.single:  # Of the wider one, only the descents fit in registers.
+        return solve()
+    return in_registers(solve, p.mean, SOLVER_IN_REGISTERS)
 
 
 @jit(0, 1)

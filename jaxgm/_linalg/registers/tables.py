@@ -50,7 +50,7 @@ def _broadcast(x: Table, shape: Any, broadcast_dimensions: Any, **_: Any) -> Tab
     return np.broadcast_to(np.expand_dims(x, new), shape)
 
 
-def _take(x: Table, index: Table, dimension_numbers: Any, slice_sizes: Any, **_: Any) -> Table:
+def _take(x: Table, index: Table, dimension_numbers: Any, **_: Any) -> Table:
     """Only the gather that is x[..., index, ...], for a constant vector."""
     [axis] = dimension_numbers.collapsed_slice_dims
     assert dimension_numbers.start_index_map == (axis,)
