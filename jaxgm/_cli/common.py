@@ -91,13 +91,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def reader(args: argparse.Namespace, paths: Sequence[Path]) -> Reader:
+def reader(args: argparse.Namespace, paths: Sequence[Path], allow_singular: bool = False) -> Reader:
     def given(names: Iterable[str]) -> dict[str, Any]:
         return {name: x for name in names if (x := getattr(args, name, None)) is not None}
 
     made = Reader(
         tables.Options(**given(field.name for field in dataclasses.fields(tables.Options))),
         **given(("shrinkage", "patch", "bits")),
+        allow_singular=allow_singular,
         tell=args.remarks.append,
         track=partial(tqdm, unit=" files", delay=3, leave=False, disable=None),
     )

@@ -59,7 +59,8 @@ def _prepare(args: argparse.Namespace) -> tuple[Any, list[Any], list[list[str]]]
     paths = [path for path in (args.a, args.b) if path]
     if args.out:
         results.check_output(args.out, paths)
-    sets = common.reader(args, paths).compared(paths)
+    allow_singular = traits_of(_OF_GAUSSIANS.get(args.metric)).spans_supports
+    sets = common.reader(args, paths, allow_singular).compared(paths)
     for named in sets:
         if not len(named.items):
             raise InputError(f"{named.name}: holds no Gaussians.")

@@ -1,5 +1,6 @@
 """The checks that every function of collections makes, on its metric and on its items."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,9 @@ from jax import Array
 
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._runtime.compiling import Bound, is_traced
+from jaxgm._types import Gaussian, Mixture, as_batch, as_diagonal
+
+Items = Gaussian | Mixture | Sequence[Gaussian] | Sequence[Mixture]
 
 
 def as_metric(metric: Any) -> Metric:
@@ -20,11 +24,18 @@ def as_metric(metric: Any) -> Metric:
     return metric
 
 
+def for_metric(metric: Metric, name: str, items: Any) -> Any:
+    """A list is stacked, and Gaussians take the form that the metric needs."""
+    items = as_batch(items)
+    return as_diagonal(name, items) if traits_of(metric).only_diagonal else items
+
+
 def check_collection(name: str, collection: Any) -> None:
     batch = getattr(collection, "batch_shape", None)
     if batch is None:
         raise TypeError(
-            f"`{name}` must be a batch of Gaussians or mixtures, not {type(collection).__name__}."
+            f"`{name}` must be a batch of Gaussians or mixtures, or a list of them, not "
+            f"{type(collection).__name__}."
         )
     if len(batch) != 1:
         raise ValueError(

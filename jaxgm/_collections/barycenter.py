@@ -1,5 +1,6 @@
 """The Gaussian that is nearest, in the mean square, to weighted others."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -19,8 +20,9 @@ from jaxgm._runtime.batching import per_device
 from jaxgm._runtime.chunks import rows_of, select_rows
 from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.devices import whole
-from jaxgm._types import GAUSSIAN, Gaussian, check
+from jaxgm._types import GAUSSIAN, Gaussian, are_diagonal, by_axis, check, from_axes
 from jaxgm._types.mixture import shares
+from . import arguments
 from .descent import MAX_STEPS, descend, mean_of
 
 
@@ -94,21 +96,35 @@ def _from_the_host(traits: Traits, items: Gaussian, weights: np.ndarray) -> Gaus
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), centres)
 
 
-def checked(metric: Metric, gaussians: Gaussian, weights: ArrayLike | None) -> tuple[Traits, Any]:
-    """The traits of a metric that has barycentres, and the weights [..., n]."""
+def checked(metric: Metric, gaussians: Any, weights: ArrayLike | None) -> tuple[Traits, Any, Any]:
+    """The traits of a metric that has barycentres, the items, and the weights [..., n].
+
+    Diagonal items stay so only if their barycentres are.
+    """
     if not ((traits := traits_of(metric)).geometry or traits.centre):
         able = (f"gm.{f.__name__}" for f in DECLARED if (t := traits_of(f)).geometry or t.centre)
         raise ValueError(f"`metric` must be one of {', '.join(sorted(able))}.")
+    gaussians = arguments.for_metric(metric, "gaussians", gaussians)
     check.instance("gaussians", gaussians, Gaussian)
     if (batch := gaussians.batch_shape)[-1:] in ((), (0,)):
         raise ValueError(f"`gaussians` must be a batch of at least one, not {batch}.")
     mass = check.as_weights(weights, batch[-1], gaussians.dtype)
     check.broadcast_batches(gaussians=batch, weights=mass.shape)
-    return traits, mass
+    items = check.in_one_dtype(gaussians)
+    return traits, items if traits.separable and are_diagonal(items) else items.to_dense(), mass
+
+
+def _centre(traits: Traits, items: Any, weights: Any) -> Gaussian:
+    if are_diagonal(items):
+        axes = host.in_numpy(lambda p: by_axis(jax.tree.map(lambda x: x.mT, p)), items)
+        return host.in_numpy(from_axes, _centre(traits, axes, weights[..., None, :]))
+    if host.suits(items, weights):
+        return host.in_numpy(partial(_from_the_host, traits), items, weights)
+    return _traced(traits, items, weights)
 
 
 def barycenter(
-    gaussians: Gaussian,
+    gaussians: Gaussian | Sequence[Gaussian],
     weights: ArrayLike | None = None,
     *,
     metric: Metric = fisher_rao,
@@ -123,16 +139,15 @@ def barycenter(
     The descent ends when the mean velocity towards the items has fallen to `rtol` of what it was at
     the start, and to `rtol` in Fisher length. The default is `fisher_rao`'s.
 
+    Diagonal Gaussians have a diagonal barycentre, found in O(k), under `wasserstein` and under
+    `diagonal_fisher_rao`. Under the other two it has correlations.
+
     Under `fisher_rao`, items that are far apart can leave several local minima, and this is one.
 
     >>> c = gm.barycenter(gm.Gaussian([[0], [0]], [[[1]], [[16]]]))
     >>> round(float(c.cov[0, 0]), 6)
     4.0
     """
-    traits, mass = checked(metric, gaussians, weights)
-    items = check.in_one_dtype(gaussians)
+    traits, items, mass = checked(metric, gaussians, weights)
     rtol = check.tolerance(traits.rtol if rtol is None else rtol, items.dtype)
-    traits = traits._replace(rtol=rtol)
-    if host.suits(items, mass):
-        return host.in_numpy(partial(_from_the_host, traits), items, mass)
-    return _traced(traits, items, mass)
+    return _centre(traits._replace(rtol=rtol), items, mass)

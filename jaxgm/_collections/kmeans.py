@@ -1,5 +1,6 @@
 """k-means, where the items and the centres are Gaussians."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxgm._runtime import host
 from jaxgm._runtime.chunks import rows_of, select_rows
 from jaxgm._runtime.compiling import jit
 from jaxgm._runtime.devices import to_host
-from jaxgm._types import Gaussian, check
+from jaxgm._types import Gaussian, are_diagonal, by_axis, check, from_axes
 from . import arguments
 from .barycenter import checked
 from .descent import MAX_STEPS, descend
@@ -45,9 +46,17 @@ class Clustering(NamedTuple):
 
 
 def _centres(
-    traits: Traits, items: Gaussian, shares: Any, labels: Any, centres: Gaussian, steps: int
+    traits: Traits, items: Any, shares: Any, labels: Any, centres: Gaussian, steps: int
 ) -> tuple[Gaussian, Any]:
     """With whether each is reached."""
+    if are_diagonal(items):  # Each axis of each cluster is a group of its own.
+        xp, k = shares.__array_namespace__(), items.dim
+        axes, starts = jax.tree.map(lambda x: x.reshape(-1), (items, centres))
+        labels = (k * labels[:, None] + xp.arange(k)[None]).ravel()
+        found, reached = _centres(
+            traits, by_axis(axes), xp.repeat(shares, k), labels, by_axis(starts), steps
+        )
+        return jax.tree.map(lambda x: x.reshape(-1, k), from_axes(found)), reached
     groups = Groups(items, shares, labels, len(centres))
     if traits.centre:
         centres = traits.centre(groups)
@@ -131,7 +140,7 @@ def _lloyd(
 
 def kmeans(
     key: Array,
-    gaussians: Gaussian,
+    gaussians: Gaussian | Sequence[Gaussian],
     n_clusters: int,
     *,
     metric: Metric = fisher_rao,
@@ -145,18 +154,20 @@ def kmeans(
         key: a `jax.random` key, for the k-means++ starts.
         gaussians: a batch of at least `n_clusters`.
         n_clusters: how many centres.
-        metric: `fisher_rao`, `wasserstein` or `kl`, from an item to its centre.
+        metric: as for `barycenter`, from an item to its centre.
         weights: [n], non-negative.
         restarts: how many starts to run. The result with the least inertia is returned.
         max_steps: for each start.
     """
-    _, mass = checked(metric, gaussians, weights)
-    arguments.check_collection("gaussians", gaussians)
-    if check.is_traced(gaussians, mass):
+    _, items, mass = checked(metric, gaussians, weights)
+    arguments.check_collection("gaussians", items)
+    if check.is_traced(items, mass):
         raise TypeError("`kmeans` loops on the host, so it cannot run under `jit` or `grad`.")
-    items = to_host(check.in_one_dtype(gaussians))
-    mass = np.asarray(mass, float).reshape(len(gaussians))
-    check.refuse(~np.isfinite(items.chol).all((1, 2)), "gaussians", check.NOT_FINITE)
+    items, mass = to_host(items), np.asarray(mass, float).reshape(len(items))
+    for leaf in jax.tree.leaves(items):
+        check.refuse(
+            ~np.isfinite(leaf).reshape(len(leaf), -1).all(1), "gaussians", check.NOT_FINITE
+        )
     if not check.whole_number("n_clusters", n_clusters, 1) <= len(items):
         raise ValueError(f"`n_clusters` is {n_clusters}, but there are {len(items)} Gaussians.")
     rng = np.random.default_rng(check.key_words(key))

@@ -22,9 +22,8 @@ from jaxgm._runtime.host import beside
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
 from jaxgm._runtime.threads import on_devices
-from jaxgm._types import Gaussian, Mixture
 from . import arguments
-from .arguments import crossing
+from .arguments import Items, crossing
 from .pairwise import window
 from .search import reach, search
 from .shortlist import NONE, Shortlist
@@ -97,8 +96,8 @@ def _from_the_host(
 
 def nearest(
     metric: Metric,
-    queries: Gaussian | Mixture,
-    database: Gaussian | Mixture,
+    queries: Items,
+    database: Items,
     k: int,
     *,
     progress: bool | Callable[[int, int], None] = True,
@@ -126,6 +125,8 @@ def nearest(
     [1, 3, 2]
     """
     metric, k = arguments.as_metric(metric), operator.index(k)
+    queries = arguments.for_metric(metric, "queries", queries)
+    database = arguments.for_metric(metric, "database", database)
     arguments.check_collection("database", database)
     batch = getattr(queries, "batch_shape", (0,))
     if len(batch) != 1:

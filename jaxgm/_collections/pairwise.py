@@ -19,9 +19,8 @@ from jaxgm._runtime.devices import by_rows, mesh_of, to_host
 from jaxgm._runtime.host import beside, suits
 from jaxgm._runtime.progress import progress_bar
 from jaxgm._runtime.sizes import even_split
-from jaxgm._types import Gaussian, Mixture
 from . import arguments
-from .arguments import crossing
+from .arguments import Items, crossing
 from .tiles import pairs_per_tile, tiles_of
 
 
@@ -84,14 +83,14 @@ def _check_out(out: Any, shape: tuple[int, int]) -> None:
 
 def pairwise(
     metric: Metric,
-    xs: Gaussian | Mixture,
-    ys: Gaussian | Mixture | None = None,
+    xs: Items,
+    ys: Items | None = None,
     *,
     out: np.ndarray | None = None,
     progress: bool | Callable[[int, int], None] = True,
     mesh: Mesh | None = None,
 ) -> Any:
-    """The [n, m] table of metric(xs[i], ys[j]), for batches of Gaussians or of mixtures.
+    """The [n, m] table of metric(xs[i], ys[j]), for batches or lists of Gaussians or mixtures.
 
     The table is filled tile by tile, so the memory used beyond it is bounded, in a gradient too. On
     a CPU, jaxgm's own distances use every core, except under a transformation such as `jit`.
@@ -112,7 +111,8 @@ def pairwise(
     [[0.0, 0.318], [0.807, 0.0]]
     """
     metric = arguments.as_metric(metric)
-    upper, ys = ys is None and traits_of(metric).symmetric, xs if ys is None else ys
+    upper, xs = ys is None and traits_of(metric).symmetric, arguments.for_metric(metric, "xs", xs)
+    ys = xs if ys is None else arguments.for_metric(metric, "ys", ys)
     arguments.check_collection("xs", xs)
     arguments.check_collection("ys", ys)
     shape, concrete = (len(xs), len(ys)), not (is_traced(xs, ys) or is_staging())

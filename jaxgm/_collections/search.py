@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxgm._distances.supports import may_be_singular
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._linalg.scalars import error_limit
 from jaxgm._runtime.chunks import rows_of
@@ -97,7 +98,8 @@ def search(
     metric: Metric, queries: Any, database: Any, part: range, k: int, count: Callable[[int], Any]
 ) -> Shortlist:
     """Among the items `part` of the database. `count` is told of each block's pairs."""
-    visit = _by_bounds if traits_of(metric).lower_bounds else _by_table
+    bounded = traits_of(metric).lower_bounds and not may_be_singular(queries, database)
+    visit = _by_bounds if bounded else _by_table
     height, lists = floor_power_of_two(_BLOCK_PAIRS // max(k, min(len(part), _BLOCK_ITEMS))), []
     for start in range(0, len(queries), height):
         some = rows_of(queries, slice(start, start + height))

@@ -11,17 +11,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgm._distances.pair import PAIR
+from jaxgm._distances.supports import may_be_singular
 from jaxgm._distances.traits import Metric, traits_of
 from jaxgm._runtime import sizes
 from jaxgm._runtime.chunks import padded, rows_of
 from jaxgm._runtime.pieces import Box, Job, Shape, aligned, boxes, cut_down, shape_of
 from jaxgm._runtime.threads import on_cores
-from jaxgm._types import Gaussian, Mixture, check
+from jaxgm._types import Gaussian, Mixture, alike, are_diagonal, check
 from .arguments import crossing
 
 
 def _dimension(*collections: Any) -> int:
+    """The order of the largest matrix, or of one with as many entries."""
+    if are_diagonal(*collections):
+        return 1 + math.isqrt(collections[0].dim - 1)
     return max(max(x.dims) if isinstance(x, Mixture) else x.dim for x in collections)
 
 
@@ -84,10 +87,11 @@ class Pieces(Tiles):
     """
 
     def __init__(self, metric: Metric, xs: Any, ys: Any, pairs: int) -> None:
-        check.together((Gaussian, Gaussian), p=rows_of(xs, 0), q=rows_of(ys, 0))
+        check.matched((Gaussian, Gaussian), p=rows_of(xs, 0), q=rows_of(ys, 0))
         dtype = check.working_dtype(xs.dtype, ys.dtype)
-        super().__init__(metric, *jax.tree.map(lambda x: np.asarray(x, dtype), (xs, ys)))
-        self.job = Job(PAIR, (rows_of(self.xs, np.s_[:, None]), self.ys), scalar=True)
+        super().__init__(metric, *jax.tree.map(lambda x: np.asarray(x, dtype), alike(xs, ys)))
+        self.ranks = self.xs._ranks, self.ys._ranks
+        self.job = Job(self.ranks, (rows_of(self.xs, np.s_[:, None]), self.ys), scalar=True)
         self.pairs = pairs
 
     def _values(self, piece: Any) -> np.ndarray:
@@ -115,10 +119,11 @@ class Pieces(Tiles):
 
         def part(box: Box) -> np.ndarray:
             ends = rows_of(self.xs, rows[box]), rows_of(self.ys, columns[box])
-            return self._values(Job(PAIR, ends, scalar=True).piece((slice(0, len(ends[0])),)))
+            return self._values(Job(self.ranks, ends, scalar=True).piece((slice(0, len(ends[0])),)))
 
         return np.concatenate(list(self._map(part, list(boxes(rows.shape, (size,))))))
 
 
 def tiles_of(metric: Metric, xs: Any, ys: Any, pairs: int) -> Tiles:
-    return Pieces(metric, xs, ys, pairs) if traits_of(metric).on_piece else Tiles(metric, xs, ys)
+    in_pieces = traits_of(metric).on_piece and not may_be_singular(xs, ys)
+    return Pieces(metric, xs, ys, pairs) if in_pieces else Tiles(metric, xs, ys)

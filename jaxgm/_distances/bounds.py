@@ -5,14 +5,15 @@ from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.decompose import svd
-from jaxgm._linalg.derivatives import corrected
+from jaxgm._linalg.derivatives import Operator, corrected
 from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import itemwise
 from jaxgm._runtime.compiling import Bound
-from jaxgm._types import Gaussian
+from jaxgm._types import Gaussian, are_diagonal
 from . import one_axis, shortcuts
+from .diagonal import as_written, coupled
 from .divergences import jeffreys
 from .dodson import covariance_distance, squared_mahalanobis
 from .formula import formula
@@ -30,7 +31,7 @@ def _of_lift(mean: Array, chol: Array, twist: Array | float) -> Array:
 
 
 @declare(symmetric=True)
-@formula(shortcut=shortcuts.chord)
+@formula(shortcuts.chord, diagonal=coupled)
 def chord(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """An upper bound on `fisher_rao`, usually within 1%: the length of Eriksen's lift, untwisted.
 
@@ -41,7 +42,7 @@ def chord(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
 
 
 @declare(symmetric=True)
-@formula(shortcut=shortcuts.arc)
+@formula(shortcuts.arc, diagonal=coupled)
 def arc(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """An upper bound on `fisher_rao`, usually hundreds of times closer than `chord`.
 
@@ -59,7 +60,7 @@ def arc(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
 
 
 @declare(symmetric=True)
-@formula(shortcut=shortcuts.calvo_oller)
+@formula(shortcuts.calvo_oller, diagonal=coupled)
 def calvo_oller(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """A metric that bounds `fisher_rao` from below (Calvo and Oller, 1990).
 
@@ -74,20 +75,29 @@ def _univariate(squared_offset: Array, sigma_p: Array | float, sigma_q: Array | 
     return 8**0.5 * jnp.arcsinh(root(gap))
 
 
-@formula()
-def _between_marginals(p: Gaussian, q: Gaussian) -> Array:
-    """The distance between the marginals along (Σp + Σq)⁻¹ δ. Marginalising never adds distance."""
-    mean, chol = whiten(p, q)
-    factor = sum_factor(jnp.broadcast_to(dense.identity(chol), chol.shape), chol)
-    along = jnp.where(dense.every(mean == 0)[None], 1, mean)
-    direction = dense.solve_transposed(factor, dense.solve_lower(factor, along))
+def _to_a_marginal(mean: Array, solve: Operator, transposed: Operator) -> Array:
+    """For a whitened pair. `solve` applies (I + L Lᵀ)⁻¹, and `transposed` applies Lᵀ."""
+    direction = solve(jnp.where(dense.every(mean == 0)[None], 1, mean))
     direction /= lax.stop_gradient(abs(direction).max(0, keepdims=True))
-    sigma_p = jnp.sqrt(dense.squared_norm(direction))
-    sigma_q = jnp.sqrt(dense.squared_norm(dense.matvec(dense.transpose(chol), direction)))
+    sigma_p, sigma_q = (jnp.sqrt(dense.squared_norm(x)) for x in (direction, transposed(direction)))
     return _univariate(dense.dot(direction, mean) ** 2, sigma_p, sigma_q)
 
 
-@formula()
+@formula(diagonal=as_written)
+def _between_marginals(p: Gaussian, q: Gaussian) -> Array:
+    """The distance between the marginals along (Σp + Σq)⁻¹ δ. Marginalising never adds distance."""
+    mean, chol = whiten(p, q)
+    if are_diagonal(p, q):
+        return _to_a_marginal(mean, lambda x: x / (1 + chol**2), lambda x: chol * x)
+    factor = sum_factor(jnp.broadcast_to(dense.identity(chol), chol.shape), chol)
+    return _to_a_marginal(
+        mean,
+        lambda x: dense.solve_transposed(factor, dense.solve_lower(factor, x)),
+        lambda x: dense.matvec(dense.transpose(chol), x),
+    )
+
+
+@formula(diagonal=as_written)
 def _between_means(p: Gaussian, q: Gaussian) -> Array:
     """The distance that remains if both have p's covariance, or both q's, whichever is less."""
     return _univariate(jnp.minimum(squared_mahalanobis(p, q), squared_mahalanobis(q, p)), 1.0, 1.0)

@@ -11,7 +11,8 @@ from jaxgm._linalg.scalars import exp_remainder, log, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._types import Gaussian
 from jaxgm._types.density import log_density
-from . import shortcuts
+from . import shortcuts, supports
+from .diagonal import as_written, summed
 from .formula import formula, unbatched
 from .merging import merge_groups
 from .pair import sum_factor, whiten
@@ -19,7 +20,7 @@ from .traits import declare
 
 
 @declare(symmetric=False, squared=True, centre=merge_groups)
-@formula()
+@formula(diagonal=summed)
 def kl(p: Gaussian, q: Gaussian) -> Array:
     """KL(p‖q) = ½ (tr Σq⁻¹Σp - k + δᵀ Σq⁻¹ δ + log det Σq - log det Σp), in nats.
 
@@ -34,14 +35,14 @@ def kl(p: Gaussian, q: Gaussian) -> Array:
 
 
 @declare(symmetric=True, squared=True)
-@formula()
+@formula(diagonal=as_written)
 def jeffreys(p: Gaussian, q: Gaussian) -> Array:
     """J = KL(p‖q) + KL(q‖p). √J bounds `fisher_rao` from above."""
     return unbatched(kl)(p, q) + unbatched(kl)(q, p)
 
 
 @declare(symmetric=True, squared=True)
-@formula(shortcut=shortcuts.bhattacharyya)
+@formula(shortcuts.bhattacharyya, diagonal=summed)
 def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     """-log ∫ √(p q) = ⅛ δᵀ S⁻¹ δ + ½ log (det S / √(det Σp det Σq)), with S = (Σp + Σq) / 2."""
     offset = dense.solve_lower(sum_factor(p.chol, q.chol), q.mean - p.mean)
@@ -57,14 +58,18 @@ def _from_bhattacharyya(
 
 
 @declare(symmetric=True)
-@formula(shortcut=partial(_from_bhattacharyya, shortcuts.bhattacharyya))
+@formula(
+    partial(_from_bhattacharyya, shortcuts.bhattacharyya),
+    diagonal=as_written,
+    singular=supports.finite_unless("spans", "means", limit=1),
+)
 def hellinger(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """√(1 - exp(-bhattacharyya)): a metric with values in [0, 1]."""
     return _from_bhattacharyya(unbatched(bhattacharyya), p, q, squared)
 
 
 @declare(symmetric=True, similarity=True)
-@formula()
+@formula(diagonal=summed, singular=supports.log_overlap)
 def log_overlap(p: Gaussian, q: Gaussian) -> Array:
     """log ∫ p q = log N(μp | μq, Σp + Σq): Avrithis and Kalantidis' Theorem 1."""
     return log_density(q.mean - p.mean, sum_factor(p.chol, q.chol))

@@ -11,18 +11,21 @@ from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._types import Gaussian
 from . import shortcuts
+from .diagonal import also_diagonal, as_written, summed
 from .formula import formula, unbatched
 from .pair import whiten
+from .supports import finite_unless
 from .traits import declare
 
 
+@also_diagonal(summed)
 def squared_mahalanobis(p: Gaussian, q: Gaussian) -> Array:
     """Equation 2, squared, under p's covariance L Lᵀ: δᵀ Σp⁻¹ δ = ‖L⁻¹ δ‖², on lanes."""
     return dense.squared_norm(dense.solve_lower(p.chol, q.mean - p.mean))
 
 
 @declare(symmetric=True)
-@formula()
+@formula(diagonal=as_written, singular=finite_unless("means"))
 def mean_distance(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """Dµ: the Mahalanobis distance between the means, averaged over the two covariances.
 
@@ -37,14 +40,14 @@ def mean_distance(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     return root_unless(squared, (a + b + 2 * product) / 4)
 
 
-@formula()
+@formula(diagonal=summed)
 def mean_norm(p: Gaussian, squared: bool = False) -> Array:
     """‖μ‖ = √(μᵀ Σ⁻¹ μ): Dodson's equation 3."""
     return root_unless(squared, dense.squared_norm(dense.solve_lower(p.chol, p.mean)))
 
 
 @declare(symmetric=True)
-@formula(shortcut=shortcuts.covariance_distance)
+@formula(shortcuts.covariance_distance, diagonal=summed, singular=finite_unless("spans"))
 def covariance_distance(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """DΣ = √(½ Σ log² λ) over the eigenvalues of Σp⁻¹ Σq: Dodson's equation 4.
 
@@ -64,7 +67,7 @@ def _plus_mean_distance(
 
 
 @declare(symmetric=True)
-@formula(shortcut=partial(_plus_mean_distance, shortcuts.covariance_distance))
+@formula(partial(_plus_mean_distance, shortcuts.covariance_distance), diagonal=as_written)
 def dodson(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """Dodson's D = Dµ + DΣ. It bounds `fisher_rao` from above, but is not monotone in it."""
     return _plus_mean_distance(unbatched(covariance_distance), p, q, squared)

@@ -12,14 +12,25 @@ from jaxgm._runtime.batching import batched, batched_scalar, in_one_pass, itemwi
 from jaxgm._runtime.chunks import Kernel
 from jaxgm._runtime.compiling import Bound
 from jaxgm._runtime.pieces import Piece
-from jaxgm._types import check
+from jaxgm._types import DIAGONAL, Gaussian, alike, are_diagonal, check
 from jaxgm._types.batch import Batch
+from .diagonal import Way, also_diagonal
+from .supports import ON_ONE_SUPPORT, Rule, may_be_singular
 from .traits import traits_of
 
-unbatched = inspect.unwrap  # The formula of a decorated function, for use inside another.
+
+def unbatched(function: Any) -> Kernel:
+    """The formula of a decorated function, for use inside another."""
+    return function.kernel
 
 
-def formula[F: Kernel](shortcut: Kernel | None = None, scalar: bool = True) -> Callable[[F], F]:
+def formula[F: Kernel](
+    shortcut: Kernel | None = None,
+    *,
+    scalar: bool = True,
+    diagonal: Way | None = None,
+    singular: Rule = ON_ONE_SUPPORT,
+) -> Callable[[F], F]:
     """Check the arguments of the decorated function, and batch and compile it.
 
     Its body gets each Gaussian or Tangent on lanes: `p.mean` is [k, lanes] and `p.chol` is
@@ -28,33 +39,42 @@ def formula[F: Kernel](shortcut: Kernel | None = None, scalar: bool = True) -> C
     Args:
         shortcut: takes the same arguments, and gives the value sooner, or else NaN.
         scalar: whether the result is one number.
+        diagonal: how it takes diagonal Gaussians. Without this they get full factors.
+        singular: how a distance takes those that may be singular. Other functions refuse them.
     """
 
     def decorate(body: F) -> F:
         signature = inspect.signature(body)
         hints = {name: x.annotation for name, x in signature.parameters.items()}
         kinds = {name: kind for name, kind in hints.items() if kind is not bool}
-        ranks = tuple(kind._unchecked(1, 2) for kind in kinds.values())
+        kernel = also_diagonal(diagonal)(body) if diagonal else body
+        of_singular = singular if [*kinds.values()] == [Gaussian, Gaussian] else None
 
-        def bound(f: Kernel, flags: dict[str, bool]) -> Kernel:
-            return Bound(f, **dict.fromkeys(hints.keys() - kinds, False) | flags)
+        def kernels(diagonals: bool, **flags: bool) -> list[Kernel]:
+            """The shortcut first, if there is one."""
+            flags = dict.fromkeys(hints.keys() - kinds, False) | flags
+            return [Bound(f, **flags) for f in (not diagonals and shortcut, kernel) if f]
 
         @cache
-        def over_batches(**flags: bool) -> Kernel:
-            kernel, quick = bound(body, flags), shortcut and bound(shortcut, flags)
-            return batched_scalar(kernel, ranks, quick) if scalar else batched(kernel, ranks)
+        def over_batches(diagonals: bool, **flags: bool) -> Kernel:
+            ranks = tuple(DIAGONAL if diagonals else x._unchecked(1, 2) for x in kinds.values())
+            *quick, sure = kernels(diagonals, **flags)
+            return batched_scalar(sure, ranks, *quick) if scalar else batched(sure, ranks)
 
         @host.direct(*hints.keys() - kinds)
         @wraps(body)
         def function(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs).arguments
-            values = check.together([*kinds.values()], **{name: given.pop(name) for name in kinds})
-            return over_batches(**given)(*values)
+            values = check.matched([*kinds.values()], **{name: given.pop(name) for name in kinds})
+            if of_singular and may_be_singular(*values):
+                return of_singular(function, *values, **given)
+            values = alike(*values) if diagonal else [value.to_dense() for value in values]
+            return over_batches(are_diagonal(*values), **given)(*values)
 
         def on_piece(piece: Piece, _: int, **flags: bool) -> Any:
-            return piece.in_turn(*(in_one_pass(bound(f, flags)) for f in (shortcut, body) if f))
+            return piece.in_turn(*map(in_one_pass, kernels(are_diagonal(*piece.pools), **flags)))
 
-        function.on_piece = on_piece  # For `declare`.
+        function.kernel, function.on_piece = kernel, on_piece  # The second is for `declare`.
         return cast(F, function)
 
     return decorate

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import corrected
-from jaxgm._types import GAUSSIAN, Gaussian
+from jaxgm._types import GAUSSIAN, DiagonalGaussian, Gaussian, SingularGaussian
 
 PAIR = GAUSSIAN, GAUSSIAN
 
@@ -16,7 +16,12 @@ def identity_if_same_covariance(p: Gaussian, q: Gaussian, a: Array) -> Array:
 
 
 def whiten(p: Gaussian, q: Gaussian) -> tuple[Array, Array]:
-    """(μ, L) such that the affine map that takes p to N(0, I) takes q to N(μ, L Lᵀ)."""
+    """(μ, L) such that the affine map that takes p to N(0, I) takes q to N(μ, L Lᵀ).
+
+    For two diagonal Gaussians, L is its diagonal.
+    """
+    if isinstance(p, DiagonalGaussian) and isinstance(q, DiagonalGaussian):
+        return (q.mean - p.mean) / p.scale, abs(q.scale / p.scale)
     chol = identity_if_same_covariance(p, q, dense.solve_lower(p.chol, dense.lower(q.chol)))
     return dense.solve_lower(p.chol, q.mean - p.mean), chol
 
@@ -39,9 +44,14 @@ def sum_factor(a: Array, b: Array) -> Array:
     return dense.gram_factor(jnp.concatenate([dense.lower(a), dense.lower(b)], 1))
 
 
-def cross_factor(p: Gaussian, q: Gaussian) -> tuple[Array, Array]:
-    """Lqᵀ Lp in units that bring it near 1, and those units."""
-    chols = dense.lower(p.chol), dense.lower(q.chol)
-    size_p, size_q = (lax.stop_gradient(abs(c).max((0, 1))) for c in chols)
-    unit_p, unit_q = chols[0] / size_p[None, None], chols[1] / size_q[None, None]
+def factors(p: Gaussian, q: Gaussian) -> list[Array]:
+    """F with F Fᵀ = Σ, for each. A Cholesky factor has no derivative above its diagonal."""
+    return [x.factor if isinstance(x, SingularGaussian) else dense.lower(x.chol) for x in (p, q)]
+
+
+def cross_factor(of_p: Array, of_q: Array) -> tuple[Array, Array]:
+    """Fqᵀ Fp in units that bring it near 1, and those units."""
+    sizes = [lax.stop_gradient(abs(f).max((0, 1))) for f in (of_p, of_q)]
+    size_p, size_q = (jnp.where(size > 0, size, 1) for size in sizes)
+    unit_p, unit_q = of_p / size_p[None, None], of_q / size_q[None, None]
     return dense.matmul(dense.transpose(unit_q), unit_p), size_p * size_q

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxgm._linalg import dense
-from jaxgm._types import Gaussian
+from jaxgm._types import Gaussian, are_diagonal
+from .diagonal import as_written, summed
 from .formula import formula, unbatched
 from .pair import whiten
 from .traits import LowerBounds, declare
@@ -21,11 +22,11 @@ from .traits import LowerBounds, declare
 def _blocks(p: Gaussian, q: Gaussian) -> tuple[Array, Array, Array]:
     """A - A⁻ᵀ = [[B, c], [rᵀ, 0]]."""
     (column, chol), (row, inverse) = whiten(p, q), whiten(q, p)
-    return chol - dense.transpose(inverse), column, -row
+    return chol - (inverse if are_diagonal(p, q) else dense.transpose(inverse)), column, -row
 
 
 @declare(symmetric=True)
-@formula()
+@formula(diagonal=summed)
 def _first_moment(p: Gaussian, q: Gaussian) -> Array:
     """S."""
     b, c, r = map(dense.squared_norm, _blocks(p, q))
@@ -33,11 +34,14 @@ def _first_moment(p: Gaussian, q: Gaussian) -> Array:
 
 
 @declare(symmetric=True)
-@formula()
+@formula(diagonal=as_written)
 def _by_two_moments(p: Gaussian, q: Gaussian) -> Array:
     (b, c, r), total = _blocks(p, q), unbatched(_first_moment)(p, q)
-    top = dense.matmul(b, dense.transpose(b)) + dense.outer(c, c)
-    squares = dense.squared_norm(top) + 2 * dense.squared_norm(dense.matvec(b, r))
+    if are_diagonal(p, q):
+        squares = dense.dot(b * b, b * b + 2 * (c * c + r * r)) + dense.squared_norm(c) ** 2
+    else:
+        top = dense.matmul(b, dense.transpose(b)) + dense.outer(c, c)
+        squares = dense.squared_norm(top) + 2 * dense.squared_norm(dense.matvec(b, r))
     typical = jnp.fmin((squares + dense.squared_norm(r) ** 2) / total, total)
     bound = 2 * jnp.arcsinh(jnp.sqrt(typical) / 2) ** 2 * (total / typical)
     return jnp.where(typical == 0, 0, bound)

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import svd
+from jaxgm._linalg.decompose import library_singular_values, singular_values, svd
 from jaxgm._linalg.fusion import stored
+from jaxgm._linalg.methods import POLYNOMIAL
 from jaxgm._linalg.scalars import log, nan_unless, root_unless
 from jaxgm._linalg.traces import LEAST, relative_sum, spectral_sum
-from jaxgm._types import Gaussian
+from jaxgm._types import Gaussian, SingularGaussian
 from . import one_axis
 from .lift import lift
-from .pair import affine_map, cross_factor, whiten
+from .pair import affine_map, cross_factor, factors, whiten
 
 _MAX_LOSS = 256  # The most that a shortcut may magnify a rounding error by.
 
@@ -87,9 +88,14 @@ def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
 
 
 def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
-    """The usual difference of traces, unless it would lose more than five bits."""
-    cross, units = cross_factor(p, q)
-    traces = sum(dense.squared_norm(dense.lower(c)) for c in (p.chol, q.chol))
-    roots, mean = relative_sum(_root, cross)
-    total = dense.squared_norm(q.mean - p.mean) + (traces - 2 * units * jnp.sqrt(mean) * roots)
-    return root_unless(squared, nan_unless(total > traces / 32, total))
+    """The usual difference of traces, unless it would lose too many bits."""
+    both = factors(p, q)
+    (cross, units), traces = cross_factor(*both), sum(map(dense.squared_norm, both))
+    if (any_rank := isinstance(p, SingularGaussian)) or len(cross) > POLYNOMIAL:
+        values = (library_singular_values if any_rank else singular_values)(cross)
+        roots, loss = dense.add_up(values), _MAX_LOSS
+    else:
+        roots, mean = relative_sum(_root, cross)
+        roots, loss = jnp.sqrt(mean) * roots, _MAX_LOSS // 8  # That sum errs by more.
+    total = dense.squared_norm(q.mean - p.mean) + (traces - 2 * units * roots)
+    return root_unless(squared, nan_unless(total > traces / loss, total))

@@ -55,6 +55,9 @@ class Traits(NamedTuple):
         lower_bounds: for `nearest`.
         geometry: for `barycenter` and `kmeans`, which descend on it.
         centre: or else the barycentres of `merging.Groups`, in closed form.
+        separable: whether the barycentre of diagonal Gaussians is that of each axis alone.
+        only_diagonal: whether it is defined for no other Gaussians.
+        spans_supports: whether it is finite between singular Gaussians with different supports.
         on_piece: its values for a `Piece` of a table. It also takes the number of pairs in the
             whole table, and the distance's own keywords.
         rtol: what a `partial` has bound, for `geometry.log`.
@@ -67,6 +70,9 @@ class Traits(NamedTuple):
     lower_bounds: LowerBounds | None = None
     geometry: Geometry | None = None
     centre: Callable[[Any], Gaussian] | None = None
+    separable: bool = False
+    only_diagonal: bool = False
+    spans_supports: bool = False
     on_piece: Callable[..., Any] | None = None
     rtol: float | None = None
     declared: bool = False

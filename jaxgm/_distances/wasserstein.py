@@ -1,28 +1,37 @@
 """The 2-Wasserstein distance, and its geometry on covariances, which is Bures'."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._linalg import dense
-from jaxgm._linalg.decompose import svd
+from jaxgm._linalg.decompose import SVD, library_svd, svd
+from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.methods import precise_matmul
-from jaxgm._linalg.scalars import nan_unless, root_unless
-from jaxgm._linalg.spectral import singular_map
-from jaxgm._runtime.batching import batched
-from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent
+from jaxgm._linalg.scalars import epsilon, nan_unless, root_unless
+from jaxgm._linalg.spectral import singular_map, singular_sum
+from jaxgm._runtime.batching import batched, batched_scalar
+from jaxgm._runtime.compiling import Bound
+from jaxgm._types import GAUSSIAN, SINGULAR, TANGENT, Gaussian, SingularGaussian, Tangent
+from jaxgm._types.singular import widened
 from . import shortcuts
+from .diagonal import summed
 from .formula import formula
-from .pair import PAIR, cross_factor, identity_if_same_covariance
+from .pair import PAIR, cross_factor, factors, identity_if_same_covariance
+from .supports import as_singular
 from .traits import Geometry, declare
+
+_NOISE = 4  # A singular value of fewer rounding errors of the largest is 0.
 
 
 def _bures_step(p: Gaussian, q: Gaussian) -> Array:
     """Lq Q - Lp, for the rotation Q that makes it least."""
-    cross, _ = cross_factor(p, q)
-    factors = svd(cross)
-    rotation = identity_if_same_covariance(p, q, singular_map(jnp.ones_like, cross, factors))
+    cross, _ = cross_factor(*factors(p, q))
+    parts = svd(cross)
+    rotation = identity_if_same_covariance(p, q, singular_map(jnp.ones_like, cross, parts))
     rotated = dense.matmul(dense.lower(q.chol), rotation)
-    return nan_unless(dense.every(factors.s >= 0)[None, None], rotated) - dense.lower(p.chol)
+    return nan_unless(dense.every(parts.s >= 0)[None, None], rotated) - dense.lower(p.chol)
 
 
 def _log(p: Gaussian, q: Gaussian) -> tuple[Array, Tangent]:
@@ -46,8 +55,27 @@ _logs = batched(_log, PAIR)
 _BURES = Geometry(lambda p, q, _: _logs(p, q), batched(_exp, (GAUSSIAN, TANGENT)), _inner, True)
 
 
-@declare(symmetric=True, geometry=_BURES)
-@formula(shortcut=shortcuts.wasserstein)
+def _of_any_rank(p: SingularGaussian, q: SingularGaussian, squared: bool = False) -> Array:
+    """The step gives the value. The traces give the derivatives, to which flat directions add 0."""
+    width = max(p.factor.shape[1], q.factor.shape[1])
+    a, b = widened(p.factor, width), widened(q.factor, width)
+    cross, units = cross_factor(a, b)
+    u, s, v = library_svd(cross)
+    step = dense.matmul(b, dense.matmul(u, dense.transpose(v))) - a
+    live = SVD(u, jnp.where(s <= _NOISE * epsilon(s) * s[:1], 0, s), v)
+    roots = singular_sum(lambda s: jnp.where(s > 0, s, 0), cross, live)
+    traces = dense.squared_norm(a) + dense.squared_norm(b) - 2 * units * roots
+    bures = corrected(traces, jnp.where(dense.equal(a, b), 0, dense.squared_norm(step)))
+    return root_unless(squared, dense.squared_norm(q.mean - p.mean) + bures)
+
+
+def _singular(_: Any, p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
+    sure, quick = (Bound(f, squared=squared) for f in (_of_any_rank, shortcuts.wasserstein))
+    return batched_scalar(sure, (SINGULAR, SINGULAR), quick)(as_singular(p), as_singular(q))
+
+
+@declare(symmetric=True, geometry=_BURES, separable=True, spans_supports=True)
+@formula(shortcuts.wasserstein, diagonal=summed, singular=_singular)
 def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """W₂ = √(‖δ‖² + tr Σp + tr Σq - 2 tr (Σp^½ Σq Σp^½)^½), in the units of the data."""
     bures = dense.squared_norm(_bures_step(p, q))  # The three traces, with nothing to cancel.

@@ -14,10 +14,14 @@ def whiten_velocity(p: Gaussian, v: Tangent) -> Tangent:
     return Tangent._unchecked(dense.solve_lower(p.chol, v.mean), dense.symmetric_part(cov))
 
 
+def turned(by: Array, velocity: Tangent) -> Tangent:
+    """After the linear map `by`."""
+    cov = dense.symmetric_part(dense.congruence(by, velocity.cov))
+    return Tangent._unchecked(dense.matvec(by, velocity.mean), cov)
+
+
 def unwhiten_velocity(p: Gaussian, v: Tangent) -> Tangent:
-    chol = dense.lower(p.chol)
-    cov = dense.congruence(chol, v.cov)
-    return Tangent._unchecked(dense.matvec(chol, v.mean), dense.symmetric_part(cov))
+    return turned(dense.lower(p.chol), v)
 
 
 def whitened_inner(u: Tangent, v: Tangent) -> Array:

@@ -13,7 +13,7 @@ from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime.batching import batched
-from jaxgm._types import Gaussian, Tangent
+from jaxgm._types import DiagonalGaussian, Gaussian, Tangent, are_diagonal, by_axis, from_axes
 from jaxgm._types.check import in_one_dtype
 from .eriksen import travel
 from .origin import depends_on_origin
@@ -60,7 +60,8 @@ _gradient, _step = jax.jit(batched(_natural, (2, 1, 2))), jax.jit(batched(_stepp
 
 def _is_moved(x: Any) -> bool:
     """A partition of the parameters may leave out either leaf. With no factor there is no frame."""
-    return isinstance(x, Gaussian) and x.chol is not None
+    kinds = Gaussian, DiagonalGaussian  # The leaves of a singular one are free of constraints.
+    return type(x) in kinds and getattr(x, x._fields[1]) is not None
 
 
 def _for_gaussians(on_gaussian: Any, otherwise: Any, params: Any, *rest: Any) -> Any:
@@ -75,6 +76,8 @@ def _on_leaves(function: Any, p: Gaussian, x: Gaussian) -> Gaussian:
 
     Gradients and steps are held as Gaussians, so that optax's labels, masks and key paths fit them.
     """
+    if are_diagonal(p):
+        return from_axes(_on_leaves(function, by_axis(p), by_axis(x)))
     zeros = jnp.zeros_like(p.chol[..., 0]), jnp.zeros_like(p.chol)
     leaves = p.mean, p.chol, x.mean, x.chol
     given = [zero if a is None else a for a, zero in zip(leaves, zeros * 2, strict=True)]
@@ -99,7 +102,7 @@ def _taken(params: Any, steps: Any, updates: Any) -> Any:
 
     def of_gaussian(p: Gaussian, *both: Gaussian) -> Gaussian:
         def part(step: Array, update: Array) -> Array:
-            core = tuple(range(p.chol.ndim - 2, step.ndim))
+            core = tuple(range(step.ndim if are_diagonal(p) else p.chol.ndim - 2, step.ndim))
             return jnp.where((update != 0).any(core, keepdims=True), step, 0)
 
         return jax.tree.map(part, *both)
@@ -123,7 +126,7 @@ def riemannian(optimizer: optax.GradientTransformation) -> optax.GradientTransfo
     N(0, I), and its step is taken by `exp`. So a learning rate has no units, and a covariance stays
     positive definite. No step is longer than 5. Other parameters get the optimizer's usual steps.
     Labels, masks and partitions can freeze `mean` or `chol`. If the covariance gets no step, the
-    mean moves in a straight line.
+    mean moves in a straight line. A `DiagonalGaussian` stays diagonal: each axis is moved alone.
 
     A Gaussian has no origin and no size. So an optimizer that uses them, as weight decay and
     `adaptive_grad_clip` do, is refused unless it is masked to leave the Gaussians alone.

@@ -4,6 +4,7 @@ They carry no derivatives, which do not exist at repeated values: see `spectral`
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -112,10 +113,10 @@ def jacobi(
     return SVD(u, s, scaled / s[None])
 
 
-def _finite_or_identity(a: Array) -> tuple[Array, Array]:
+def _finite_or_zero(a: Array) -> tuple[Array, Array]:
     """LAPACK may not return on input that is not finite."""
     finite = every(jnp.isfinite(a))
-    return jnp.where(finite[None, None], a, identity(a)), finite
+    return jnp.where(finite[None, None], a, 0), finite
 
 
 def _lapack(routine: Callable[[Array], Any], a: Array) -> Any:
@@ -141,6 +142,19 @@ def _by_eigenvectors(a: Array, rows: Array | None, tolerance: Array | float) -> 
     return jacobi(turned, u if rows is None else matmul(rows, u), oblique, tolerance)
 
 
+def library_svd(a: Array) -> SVD:
+    """The thin decomposition of a matrix of any shape and rank, with the values falling."""
+    a, finite = _finite_or_zero(lax.stop_gradient(a))
+    u, s, vt = _lapack(partial(jnp.linalg.svd, full_matrices=False), a)
+    return SVD(u, nan_unless(finite[None], s), transpose(vt))
+
+
+def library_singular_values(a: Array) -> Array:
+    """Its values alone."""
+    a, finite = _finite_or_zero(lax.stop_gradient(a))
+    return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))
+
+
 def svd(a: Array, rows: Array | None = None, tolerance: Array | float = 0.0) -> SVD:
     """The decomposition of a square, non-singular matrix. A failure gives NaN singular values.
 
@@ -152,9 +166,8 @@ def svd(a: Array, rows: Array | None = None, tolerance: Array | float = 0.0) -> 
         return jacobi(a, rows, None, tolerance)
     if not on_cpu():
         return _by_eigenvectors(a, rows, tolerance)
-    a, finite = _finite_or_identity(a)
-    u, s, vt = _lapack(jnp.linalg.svd, a)
-    return SVD(u if rows is None else matmul(rows, u), nan_unless(finite[None], s), transpose(vt))
+    u, s, v = library_svd(a)
+    return SVD(u if rows is None else matmul(rows, u), s, v)
 
 
 def rough_left_vectors(a: Array, guess: Array, active: Array) -> Array:
@@ -180,8 +193,7 @@ def singular_values(a: Array) -> Array:
     if len(a) > UNROLLED and not on_cpu():
         return _by_eigenvectors(a, a[:1], epsilon(a) ** 0.5).s
     if len(a) > UNROLLED:
-        a, finite = _finite_or_identity(a)
-        return nan_unless(finite[None], _lapack(jnp.linalg.svdvals, a))
+        return library_singular_values(a)
     failed = jnp.zeros(a.shape[-1], bool)
     if len(a) > 1:
         a, failed = _orthogonalise(a, ~failed, epsilon(a) ** 0.5)
@@ -208,7 +220,7 @@ def eigh(a: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no particular order, and the eigenvectors of a symmetric matrix."""
     a = lax.stop_gradient(a)
     if len(a) > JACOBI_EIGH or not dense.unrolls(a):
-        a, finite = _finite_or_identity(a)
+        a, finite = _finite_or_zero(a)
         values, vectors = _lapack(jnp.linalg.eigh, a)
         return nan_unless(finite[None], values), vectors
     # A shift past the spectral radius makes the singular vectors eigenvectors.

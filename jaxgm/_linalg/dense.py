@@ -216,6 +216,12 @@ def cholesky(a: Array) -> Array:
     return _from_columns(columns)
 
 
+def triangular_factor(a: Array) -> Array:
+    """A lower-triangular L with L Lᵀ = a aᵀ, of any rank, by LAPACK's QR."""
+    factor = transpose(per_matrix(lambda m: jnp.linalg.qr(m)[1], transpose(a)))
+    return jnp.where(diagonal(factor)[None] < 0, -factor, factor)
+
+
 @jax.custom_jvp
 def gram_factor(a: Array) -> Array:
     """The Cholesky factor of a aᵀ, by orthogonalising the rows of `a`.
@@ -223,8 +229,7 @@ def gram_factor(a: Array) -> Array:
     Forming a aᵀ would square the condition number.
     """
     if not unrolls(a, most=ELIMINATION):
-        factor = transpose(per_matrix(lambda m: jnp.linalg.qr(m)[1], transpose(a)))
-        return factor * jnp.sign(diagonal(factor))[None]
+        return triangular_factor(a)
     columns = []
     for _ in range(len(a)):
         length = jnp.sqrt(squared_norm(a[0]))[None]

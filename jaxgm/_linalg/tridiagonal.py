@@ -84,14 +84,19 @@ def _sweep(rows: _Rows, last: Array) -> _Rows:
     return loops.fori_loop(0, last + 1, rotate, start)[0]
 
 
+def with_vectors(diagonal: Array, off: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors."""
+    beside = jnp.pad(dense.from_diagonal(jnp.sqrt(off)), ((1, 0), (0, 1), (0, 0)))
+    return eigh(dense.from_diagonal(diagonal) + beside + dense.transpose(beside))
+
+
 def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no particular order, and the first entry of each eigenvector.
 
     The QR method finds them from the last row up. A lane that has its value waits, unchanged.
     """
     if not on_cpu():  # The rotations follow one another, and each would be a kernel.
-        beside = jnp.pad(dense.from_diagonal(jnp.sqrt(off)), ((1, 0), (0, 1), (0, 0)))
-        values, vectors = eigh(dense.from_diagonal(diagonal) + beside + dense.transpose(beside))
+        values, vectors = with_vectors(diagonal, off)
         return values, vectors[0]
     order, before = len(diagonal), jnp.pad(jnp.sqrt(off), ((1, 1), (0, 0)))
     diagonal = jnp.pad(diagonal, ((0, 1), (0, 0)))

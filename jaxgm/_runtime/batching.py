@@ -137,7 +137,7 @@ def batched(kernel: Kernel, ranks: Ranks) -> Kernel:
     return _or_from_host(per_device(run, ranks), ranks, once)
 
 
-def _on_lanes(function: Kernel, *lanes: Any) -> Any:
+def on_lanes(function: Kernel, *lanes: Any) -> Any:
     """Call a function that wants one batch axis, in front, as a kernel."""
     results = function(*jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), lanes))
     return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), results)
@@ -146,7 +146,7 @@ def _on_lanes(function: Kernel, *lanes: Any) -> Any:
 def itemwise(function: Kernel, ranks: Ranks, *, threads: bool = True) -> Kernel:
     """For a function that takes batches and treats each item alone: the host runs it in pieces."""
     return _or_from_host(
-        per_device(function, ranks), ranks, in_one_pass(Bound(_on_lanes, function)), threads=threads
+        per_device(function, ranks), ranks, in_one_pass(Bound(on_lanes, function)), threads=threads
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg import loops
-from .sizes import even_split, lane_count, lanes_in_registers, later_lanes
+from .sizes import even_split, lane_count, lanes_in_registers, later_lanes, leftover_lanes
 
 Kernel = Callable[..., Any]
 Ranks = tuple[Any, ...]  # Shaped like the arguments: for each array, its number of non-batch axes.
@@ -139,6 +139,13 @@ def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
 
     results = _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
     return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32).reshape(batch) - 1)
+
+
+def on_some_lanes(kernel: Kernel, entries: int, wanted: Array, *lanes: Array) -> Any:
+    """`run_where` from inside a kernel, for a plain one whose matrices have so many `entries`."""
+    rows = (jnp.moveaxis(a, -1, 0) for a in lanes)
+    results = run_where(lambda _, *x: (kernel(*x), None), leftover_lanes(entries), wanted, *rows)
+    return jax.tree.map(lambda r: jnp.moveaxis(r, 0, -1), results)
 
 
 def run_in_turn(light: Kernel, full: Kernel, ranks: Ranks, *args: Any) -> Any:

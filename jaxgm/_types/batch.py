@@ -100,6 +100,8 @@ class Batch:
 
         by_host = host.suits(self) and not check.is_traced(parts)
         taken = jax.tree.map(take, self, self._ranks)
+        if by_host and all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self)):
+            return taken  # JAX might round them to float32.
         return host.beside(self, host.copied(taken)) if by_host else taken
 
 
@@ -112,3 +114,7 @@ class VectorAndMatrix(Batch):
     def dim(self) -> int:
         """k, the number of variables."""
         return self.mean.shape[-1]
+
+    def to_dense(self) -> Any:
+        """With a k x k matrix as its second leaf, if it is diagonal or may be singular."""
+        return self

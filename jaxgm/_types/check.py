@@ -118,7 +118,7 @@ def one_of(name: str, value: Any, choices: Sequence[str], other: str = "") -> An
     return value
 
 
-def together(kinds: Sequence[type], **named: Any) -> list[Any]:
+def matched(kinds: Sequence[type], **named: Any) -> list[Any]:
     """Gaussians or tangents of equal dimension, whose batches broadcast, cast to one dtype."""
     for kind, (name, value) in zip(kinds, named.items(), strict=True):
         instance(name, value, kind)
@@ -129,31 +129,38 @@ def together(kinds: Sequence[type], **named: Any) -> list[Any]:
     return in_one_dtype(list(named.values()))
 
 
-def as_points(x: Any, dtype: np.dtype, dims: Sequence[int], batch: tuple[int, ...]) -> Any:
+def together(kinds: Sequence[type], **named: Any) -> list[Any]:
+    """The same, with a full matrix in each."""
+    return [value.to_dense() for value in matched(kinds, **named)]
+
+
+def as_points(
+    x: Any, dtype: np.dtype, dims: Sequence[int], batch: tuple[int, ...], name: str = "x"
+) -> Any:
     """`x` [..., k] as the argument of densities that have this dtype, dimension and batch shape."""
-    (points,), own = as_arrays(x=x)
+    (points,), own = as_arrays(**{name: x})
     if points.ndim == 0 or points.shape[-1] not in dims:
         wanted = " or ".join(f"[..., {k}]" for k in dims)
-        raise ValueError(f"`x` must have shape {wanted}, not {points.shape}.")
-    broadcast_batches(x=points.shape[:-1], self=batch)
+        raise ValueError(f"`{name}` must have shape {wanted}, not {points.shape}.")
+    broadcast_batches(**{name: points.shape[:-1]}, self=batch)
     return cast(points, np.promote_types(own, dtype) if hasattr(x, "dtype") else dtype)
 
 
-def mean_and_matrix(mean: Any, matrix: Any, name: str) -> tuple[list[Any], np.dtype]:
-    """`as_arrays` of a vector [..., k] and the matrix [..., k, k] called `name`."""
+def mean_and_matrix(mean: Any, matrix: Any, name: str, rank: int = 2) -> tuple[list[Any], np.dtype]:
+    """`as_arrays` of a vector [..., k] and the matrix called `name`, or its diagonal."""
     (mean, matrix), dtype = as_arrays(mean=mean, **{name: matrix})
     if mean.ndim < 1 or mean.shape[-1] < 1:
         raise ValueError(
             f"`mean` must have shape [..., k] with k ≥ 1, not {mean.shape}. "
-            "In one dimension, write mean=[m] and a 1 x 1 matrix [[v]]."
+            f"In one dimension, write mean=[m] and {name}={'[' * rank}v{']' * rank}."
         )
     k = mean.shape[-1]
-    if matrix.shape[-2:] != (k, k):
+    if matrix.shape[-rank:] != (k,) * rank:
         raise ValueError(
-            f"`{name}` must have shape [..., {k}, {k}] to match `mean` of shape "
+            f"`{name}` must have shape [...{f', {k}' * rank}] to match `mean` of shape "
             f"{mean.shape}, not {matrix.shape}."
         )
-    broadcast_batches(mean=mean.shape[:-1], **{name: matrix.shape[:-2]})
+    broadcast_batches(mean=mean.shape[:-1], **{name: matrix.shape[:-rank]})
     return [mean, matrix], dtype
 
 
@@ -203,7 +210,7 @@ def checked(
     build: Callable[..., Built], args: Sequence[Any], dtype: np.dtype
 ) -> tuple[Array, Array]:
     """Run `build` in `dtype`. Concrete arguments run at once, even under `jit`, so faults raise."""
-    args = [cast(a, dtype) for a in args]
+    args = jax.tree.map(lambda a: cast(a, dtype), args)
     if is_traced(args):
         return build(*args)[0]
     with jax.core.eval_context():

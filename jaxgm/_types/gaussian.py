@@ -1,115 +1,23 @@
-"""The Gaussian value type."""
+"""The Gaussian value type, and its kind that may be singular."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.numpy.linalg import diagonal
 from jax.typing import ArrayLike
 
 from jaxgm._linalg import dense
 from jaxgm._linalg.methods import precise_einsum, precise_matmul
-from jaxgm._linalg.scalars import epsilon
+from jaxgm._linalg.scalars import nan_unless
 from jaxgm._runtime import host
-from jaxgm._runtime.batching import batched, itemwise, per_device
-from jaxgm._runtime.devices import to_host, whole
-from . import check, density, rounding, samples
+from jaxgm._runtime.batching import batched, batched_scalar, itemwise, per_device
+from . import build, check, density, singular
 from .batch import VectorAndMatrix
-from .check import Built, Fault
 
-# A Cholesky pivot of fewer rounding errors than this means that a variable is a combination of the
-# others. A covariance that was summed from samples carries more rounding than one that was given.
-_MATRIX_PIVOT, _SAMPLE_PIVOT = 4, 32
-
-# The symmetric part is taken as a difference, since the sum of two variances can overflow.
-_cholesky = batched(lambda cov: dense.cholesky(cov - dense.skew_part(cov)), (2,))
 _gram_factor = batched(dense.gram_factor, (2,))
-
-
-def _factor(cov: Any, min_pivot: int) -> tuple[Any, Any]:
-    """The Cholesky factor, and whether `cov` is not positive definite, in NumPy or JAX."""
-    xp = cov.__array_namespace__()
-    chol = xp.asarray(_cholesky(cov))
-    pivots, variances = xp.linalg.diagonal(chol) ** 2, xp.linalg.diagonal(cov)
-    return chol, ~(pivots > min_pivot * epsilon(cov) * variances).all(-1)
-
-
-@check.in_pieces
-def _from_cov(mean: Array, cov: Array) -> Built:
-    chol, singular = _factor(cov, _MATRIX_PIVOT)
-    spread = jnp.sqrt(jnp.abs(diagonal(cov)))[..., None]
-    indefinite = (
-        f"is not positive definite to {cov.dtype} precision. Drop a redundant variable, add a "
-        "small multiple of the identity, or use Gaussian.from_samples with `shrinkage`."
-    )
-    faults = [check.not_finite("mean", mean, 1), check.not_finite("cov", cov, 2)]
-    faults += [check.not_symmetric(cov, spread * spread.mT), Fault(singular, "cov", indefinite)]
-    return check.built(mean, chol, faults)
-
-
-@check.in_pieces
-def _from_chol(mean: Array, chol: Array) -> Built:
-    upper = "is not lower triangular. Transpose an upper factor, such as SciPy's."
-    singular = "has a zero on its diagonal, so the covariance is not positive definite."
-    faults = [
-        check.not_finite("mean", mean, 1),
-        check.not_finite("chol", chol, 2),
-        Fault((jnp.triu(chol, 1) != 0).any((-2, -1)), "chol", upper),
-        Fault((diagonal(chol) == 0).any(-1), "chol", singular),
-    ]
-    return check.built(mean, jnp.tril(chol) * jnp.sign(diagonal(chol))[..., None, :], faults)
-
-
-def _estimate(
-    automatic: bool, target: str | None, x: Any, weights: Any, share: Any, variances: Any
-) -> Built:
-    """In NumPy or JAX. Without the name of a `target`, it is `variances`."""
-    xp, k = x.__array_namespace__(), x.shape[-1]
-    positive = ((variances > 0) & (variances < np.inf)).all(-1)
-    valid = xp.where(check.bad_weights(weights)[..., None], np.nan, 1).astype(x.dtype)
-    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
-        mean, plain, n = samples.moments(x, valid * weights)
-        cov, used = samples.shrunk(plain, n, None if automatic else share, target or variances)
-        too_few = ((weights > 0).sum(-1) <= k) & (used == 0)
-        chol, singular = _factor(cov, _SAMPLE_PIVOT)
-        singular |= too_few
-    overflow = f"has a variance that overflows {x.dtype}. Measure it in larger units."
-    constant = (
-        "has a constant column, which has no scale of its own. Drop it, or pass `shrinkage` with "
-        '`shrink_to`: an array of variances, or "sphere".'
-    )
-    dependent = (
-        f"gives a singular covariance: it needs more than {k} samples, and no column that is a "
-        'combination of others. Pass `shrinkage`, such as 0.01 or "auto".'
-    )
-    faults = [
-        check.not_finite("x", x, 2),
-        Fault(~((share >= 0) & (share <= 1)), "shrinkage", 'must be in [0, 1], or "auto".'),
-        Fault(~positive, "shrink_to", "must hold variances that are finite and above 0."),
-        Fault((cov == 0).all((-2, -1)), "x", "has no spread: its samples are all the same point."),
-        Fault(~xp.isfinite(cov).all((-2, -1)), "x", overflow),
-        Fault((xp.linalg.diagonal(cov) == 0).any(-1), "x", constant),
-        Fault(singular, "x", dependent),
-    ]
-    return check.built(mean, chol, faults)
-
-
-@jax.jit(static_argnums=(0, 1))
-def _compiled_estimate(automatic: bool, target: str | None, *arrays: Array) -> Built:
-    return _estimate(automatic, target, *map(whole, arrays, (2, 1, 0, 1)))
-
-
-def _from_samples(automatic: bool, target: str | None, *arrays: Array) -> Built:
-    """On the host it is NumPy's work, so that no number of samples is compiled for."""
-    if not host.suits(arrays):
-        return _compiled_estimate(automatic, target, *arrays)
-    with np.errstate(all="ignore"):
-        result, faults = _estimate(automatic, target, *to_host(arrays))
-    return host.beside(arrays, result), faults
 
 
 def _product(chol: Array) -> Array:
@@ -121,17 +29,13 @@ _products = itemwise(_product, (2,))
 
 @host.direct()
 def _covariance(p: "Gaussian") -> Array:
-    return _products(check.in_one_dtype(p.chol))
+    return _products(check.in_one_dtype(p._factor))
 
 
 @jax.jit(static_argnums=2)
 def _sample(p: "Gaussian", key: Array, shape: tuple[int, ...]) -> Array:
-    def placed(mean: Array, chol: Array, noise: Array) -> Array:
-        spread = precise_einsum("...ij,...j->...i", chol, noise)
-        return jnp.broadcast_to(mean, spread.shape) + spread
-
-    noise = jax.random.normal(key, (*shape, *p.mean.shape), p.dtype)
-    return per_device(placed, (1, 2, 1))(p.mean, p.chol, noise)
+    columns = jax.tree.leaves(p)[1].shape[-1]
+    return p._placed(jax.random.normal(key, (*shape, *p.batch_shape, columns), p.dtype))
 
 
 class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
@@ -143,6 +47,9 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
 
     Bad concrete values raise ValueError. Traced, they make that item NaN.
 
+    With `allow_singular`, `cov` need only be positive semi-definite, as in SciPy. The second leaf
+    is then `factor` [..., k, r], which is any F with F Fᵀ = `cov`.
+
     >>> p = gm.Gaussian([[0, 0], [1, 2], [3, 1]], [[2, 1], [1, 2]])
     >>> len(p), p.dim, p[:, None].batch_shape
     (3, 2, (3, 1))
@@ -150,66 +57,48 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
 
     chol: Array
 
-    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
-        arrays, dtype = check.mean_and_matrix(mean, cov, "cov")
-        rounding.check_covariance(*arrays)
-        self._set(*check.checked(_from_cov, arrays, dtype))
+    def __new__(cls, *_: Any, allow_singular: bool = False, **__: Any) -> "Gaussian":
+        return super().__new__(SingularGaussian if allow_singular else cls)
 
-    @classmethod
-    def from_cholesky(cls, mean: ArrayLike, chol: ArrayLike) -> "Gaussian":
+    def __init__(self, mean: ArrayLike, cov: ArrayLike, *, allow_singular: bool = False) -> None:
+        self._set(*build.from_matrix("cov", mean, cov, allow_singular))
+
+    @staticmethod
+    def from_cholesky(
+        mean: ArrayLike, chol: ArrayLike, *, allow_singular: bool = False
+    ) -> "Gaussian":
         """N(mean, chol cholᵀ), for a lower-triangular `chol` [..., k, k].
 
         A factor holds a covariance to twice as many orders of magnitude as the matrix does.
         """
-        arrays, dtype = check.mean_and_matrix(mean, chol, "chol")
-        rounding.check_factor(*arrays)
-        return cls._unchecked(*check.checked(_from_chol, arrays, dtype))
+        kind = SingularGaussian if allow_singular else Gaussian
+        return kind._unchecked(*build.from_matrix("chol", mean, chol, allow_singular))
 
-    @classmethod
+    @staticmethod
     def from_samples(
-        cls,
-        x: ArrayLike,
+        x: ArrayLike | Sequence[ArrayLike],
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | Sequence[ArrayLike] | None = None,
         shrinkage: ArrayLike | Literal["auto"] = 0.0,
         shrink_to: ArrayLike | Literal["diagonal", "sphere"] = "diagonal",
+        allow_singular: bool = False,
     ) -> "Gaussian":
         """The maximum-likelihood Gaussian of the samples `x` [..., n, k]. It divides by n.
 
         Args:
-            x: one sample a row.
-            weights: [..., n], non-negative, in any units.
+            x: one sample a row. A list of arrays [n, k] gives a batch, and their n may differ.
+            weights: [..., n] or a list of [n], non-negative, in any units.
             shrinkage: s in [0, 1]. The covariance S becomes (1 - s) S + s T, which is positive
                 definite even for n ≤ k. "auto" chooses s by oracle approximating shrinkage.
             shrink_to: the target T. "diagonal" is that of S, so no column's unit matters. "sphere"
                 is (tr S / k) I, for columns that share a unit. An array [..., k] gives T's
                 variances. A constant column needs one of the last two.
+            allow_singular: keep a singular covariance. For n ≤ k it is never formed.
         """
-        automatic = isinstance(shrinkage, str)
-        if automatic and shrinkage != "auto":
-            raise ValueError(f'`shrinkage` must be in [0, 1] or "auto", not {shrinkage!r}.')
-        target = shrink_to if isinstance(shrink_to, str) else None
-        if target is not None:
-            check.one_of("shrink_to", target, samples.TARGETS, "variances")
-        (points,), dtype = check.as_arrays(x=x)
-        if points.ndim < 2 or 0 in points.shape[-2:]:
-            raise ValueError(f"`x` must have shape [..., n, k] with n, k ≥ 1, not {points.shape}.")
-        n, k = points.shape[-2:]
-        mass = check.as_weights(weights, n, dtype)
-        share = check.as_array("shrinkage", 0.0 if automatic else shrinkage)
-        variances = check.as_array("shrink_to", np.ones(k) if target else shrink_to)
-        if variances.shape[-1:] != (k,):
-            raise ValueError(f"`shrink_to` must have shape [..., {k}], not {variances.shape}.")
-        check.broadcast_batches(
-            x=points.shape[:-2],
-            weights=mass.shape[:-1],
-            shrinkage=share.shape,
-            shrink_to=variances.shape[:-1],
+        kind = SingularGaussian if allow_singular else Gaussian
+        return kind._unchecked(
+            *build.from_samples(x, weights, shrinkage, shrink_to, allow_singular)
         )
-        if points.dtype.itemsize == 8:
-            rounding.check_samples(points, mass, None if automatic else share, target or variances)
-        build = partial(_from_samples, automatic, target)
-        return cls._unchecked(*check.checked(build, (points, mass, share, variances), dtype))
 
     @property
     def cov(self) -> Array:
@@ -219,7 +108,7 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
     def log_prob(self, x: ArrayLike) -> Array:
         """The log density at `x` [..., k], whose leading axes broadcast against the batch."""
         points = check.as_points(x, self.dtype, [self.dim], self.batch_shape)
-        return density.log_prob(points, *(a.astype(points.dtype) for a in (self.mean, self.chol)))
+        return jax.tree.map(lambda a: a.astype(points.dtype), self)._log_prob(points)
 
     def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
         """Draws of shape [*shape, *batch_shape, k], differentiable in the parameters."""
@@ -232,10 +121,72 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
         chosen = np.atleast_1d(np.arange(self.dim)[index])
         if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen)):
             raise ValueError(f"`axes` must name at least one variable and none twice, not {axes}.")
-        mean, rows = host.in_numpy(
-            lambda p: (p.mean[..., chosen], p.chol[..., chosen, :]), check.in_one_dtype(self)
-        )
+        return check.in_one_dtype(self)._marginal(chosen)
+
+    @property
+    def _factor(self) -> Array:
+        """Any F with F Fᵀ = cov."""
+        return self.chol
+
+    def _log_prob(self, x: Array) -> Array:
+        return density.log_prob(x, self.mean, self.chol)
+
+    def _placed(self, noise: Array) -> Array:
+        def placed(mean: Array, factor: Array, noise: Array) -> Array:
+            spread = precise_einsum("...ij,...j->...i", factor, noise)
+            return jnp.broadcast_to(mean, spread.shape) + spread
+
+        return per_device(placed, (1, 2, 1))(self.mean, self._factor, noise)
+
+    def _rows(self, chosen: np.ndarray) -> tuple[Array, Array]:
+        return host.in_numpy(lambda p: (p.mean[..., chosen], p._factor[..., chosen, :]), self)
+
+    def _marginal(self, chosen: np.ndarray) -> "Gaussian":
+        mean, rows = self._rows(chosen)
         return Gaussian._unchecked(mean, _gram_factor(rows))
 
 
 GAUSSIAN = Gaussian._unchecked(1, 2)  # The ranks of its leaves, for `batched`.
+
+
+def _regular(mean: Array, factor: Array) -> tuple[Gaussian, Array]:
+    span = singular.Span.of(factor, abs(mean))
+    one = nan_unless(~span.is_flat, jnp.ones_like(mean[0]))
+    return Gaussian._unchecked(
+        one[None] * mean, one[None, None] * span.filled(factor)
+    ), span.is_flat
+
+
+_unless_flat = batched(_regular, (1, 2))
+_triangular = batched(lambda f: dense.triangular_factor(singular.widened(f, len(f))), (2,))
+_log_density = jax.jit(batched_scalar(singular.log_density, (1, 1, 2)))
+
+
+class SingularGaussian(Gaussian, fields=("mean", "factor")):
+    """What `allow_singular` gives. The type tells traced code to look for flat directions."""
+
+    factor: Array
+
+    @property
+    def chol(self) -> Array:  # type: ignore[override]
+        return _triangular(check.in_one_dtype(self.factor))
+
+    def to_dense(self) -> Gaussian:
+        p, flat = _unless_flat(*check.in_one_dtype((self.mean, self.factor)))
+        if not check.is_traced(flat):
+            problem = "is singular, so it has distances but no geodesics. Shrink it."
+            check.refuse(flat, "cov", problem)
+        return p
+
+    @property
+    def _factor(self) -> Array:
+        return self.factor
+
+    def _log_prob(self, x: Array) -> Array:
+        return _log_density(x, self.mean, self.factor)
+
+    def _marginal(self, chosen: np.ndarray) -> Gaussian:
+        return SingularGaussian._unchecked(*self._rows(chosen))
+
+
+SINGULAR = SingularGaussian._unchecked(1, 2)

@@ -5,7 +5,7 @@ which the constructors report.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -22,9 +22,12 @@ def _when_rounding(check: Callable[..., None]) -> Callable[..., None]:
     def guarded(*arrays: Any) -> None:
         if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 or is_traced(arrays):
             return
-        if any(a.dtype.itemsize == 8 for a in arrays if hasattr(a, "dtype")):
+        if any(a.dtype.itemsize == 8 for a in jax.tree.leaves(arrays) if hasattr(a, "dtype")):
+            wide = jax.tree.map(
+                lambda a: np.asarray(a, float) if hasattr(a, "dtype") else a, arrays
+            )
             with np.errstate(all="ignore"):
-                check(*(np.asarray(a, float) if hasattr(a, "dtype") else a for a in arrays))
+                check(*wide)
 
     return guarded
 
@@ -54,15 +57,13 @@ def _whitener(cov: np.ndarray) -> np.ndarray:
     return (vectors / spread / np.sqrt(values)[..., None, :]).mT
 
 
-@_when_rounding
-def check_covariance(mean: np.ndarray, cov: np.ndarray) -> None:
+def _check_covariance(mean: np.ndarray, cov: np.ndarray) -> None:
     whiten, mean = _whitener(cov), mean[..., None]
     _refuse_shift("mean", whiten @ (_rounded(mean) - mean), mean)
     _refuse_shift("cov", whiten @ (_rounded(cov) - cov) @ whiten.mT / 2**0.5, cov)
 
 
-@_when_rounding
-def check_factor(mean: np.ndarray, chol: np.ndarray) -> None:
+def _check_factor(mean: np.ndarray, chol: np.ndarray) -> None:
     chol, mean = np.tril(chol), mean[..., None]
     usable = np.isfinite(chol).all((-2, -1)) & np.linalg.diagonal(chol).all(-1)
     usable = usable[..., None, None]
@@ -72,15 +73,38 @@ def check_factor(mean: np.ndarray, chol: np.ndarray) -> None:
     _refuse_shift("chol", (error + error.mT) / 2**0.5, chol)
 
 
+def _check_variances(names: tuple[str, str], mean: np.ndarray, variances: np.ndarray) -> None:
+    units = np.where(variances > 0, variances, np.inf)
+    for name, x, unit in zip(names, (mean, variances), (units**0.5, units * 2**0.5), strict=True):
+        _refuse_shift(name, ((_rounded(x) - x) / unit)[..., None], x[..., None])
+
+
+check_variances = _when_rounding(partial(_check_variances, ("mean", "variances")))
+
+
 @_when_rounding
-def check_samples(x: np.ndarray, weights: np.ndarray, shrinkage: Any, target: Any) -> None:
-    def estimate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, cov, n = samples.moments(x, weights)
+def check_matrix(mean: np.ndarray, matrix: np.ndarray, factor: bool, allow_singular: bool) -> None:
+    """Any rounding can move a singular Gaussian off its support, so only its marginals count."""
+    if not allow_singular:
+        return (_check_factor if factor else _check_covariance)(mean, matrix)
+    variances = (matrix * matrix).sum(-1) if factor else np.linalg.diagonal(matrix)
+    _check_variances(("mean", "chol" if factor else "cov"), mean, variances)
+
+
+@_when_rounding
+def check_columns(x: Any, weights: Any) -> None:
+    _check_variances(("x", "x"), *samples.of_each(samples.by_column, x, weights))
+
+
+@_when_rounding
+def check_samples(x: Any, weights: Any, shrinkage: Any, target: Any) -> None:
+    def estimate(x: Any) -> tuple[np.ndarray, np.ndarray]:
+        mean, cov, n = samples.of_each(samples.moments, x, weights)
         return mean, samples.shrunk(cov, n, shrinkage, target)[0]
 
-    (mean, cov), (rough_mean, rough_cov) = estimate(x), estimate(_rounded(x))
+    (mean, cov), (rough_mean, rough_cov) = estimate(x), estimate(jax.tree.map(_rounded, x))
     whiten = _whitener(cov)
-    _refuse_shift("x", whiten @ (_rounded(rough_mean) - mean)[..., None], x)
+    _refuse_shift("x", whiten @ (_rounded(rough_mean) - mean)[..., None], mean[..., None])
     _refuse_shift("x", whiten @ (_rounded(rough_cov) - cov) @ whiten.mT / 2**0.5, cov)
 
 

@@ -1,12 +1,13 @@
 """The mean and covariance of a weighted sample, for NumPy and JAX arrays alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 TARGETS = "diagonal", "sphere"
 
 
-def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """The mean, the covariance, and the effective number of samples."""
+def centred(x: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """The mean, each sample's offset from it, and the weights divided by their sum."""
     xp = x.__array_namespace__()
     weights = weights / weights.max(-1, keepdims=True)
     weights = weights / weights.sum(-1, keepdims=True)
@@ -14,11 +15,29 @@ def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
     # column's variance exactly zero.
     heaviest = weights.argmax(-1, keepdims=True) == xp.arange(weights.shape[-1])
     origin = heaviest.astype(x.dtype)[..., None, :] @ x
-    centred = x - origin
-    mean = weights[..., None, :] @ centred
-    centred = centred - mean
-    cov = (weights[..., None] * centred).mT @ centred
-    return (origin + mean)[..., 0, :], cov, 1 / (weights * weights).sum(-1)
+    offsets = x - origin
+    mean = weights[..., None, :] @ offsets
+    return (origin + mean)[..., 0, :], offsets - mean, weights
+
+
+def moments(x: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """The mean, the covariance, and the effective number of samples."""
+    mean, offsets, shares = centred(x, weights)
+    return mean, (shares[..., None] * offsets).mT @ offsets, 1 / (shares * shares).sum(-1)
+
+
+def by_column(x: Any, weights: Any) -> tuple[Any, Any]:
+    """The mean and the variances."""
+    mean, offsets, shares = centred(x, weights)
+    return mean, (shares[..., None] * offsets * offsets).sum(-2)
+
+
+def of_each(summary: Callable[[Any, Any], Any], x: Any, weights: Any) -> Any:
+    """`summary` of the samples. For a list of sets of them, its results are stacked."""
+    if not isinstance(x, list):
+        return summary(x, weights)
+    results = zip(*map(summary, x, weights), strict=True)
+    return tuple(map(x[0].__array_namespace__().stack, results))
 
 
 def _oracle_shrinkage(cov: Any, variances: Any, n: Any) -> Any:

@@ -1,5 +1,6 @@
 """To and from scikit-learn, SciPy and NumPyro. Each library is imported only when it is used."""
 
+from importlib import import_module
 from typing import Any
 
 from jaxgm._runtime.files import needing as _needing
@@ -14,7 +15,11 @@ from ._convert import (
 
 __all__ = [
     "EGM",
+    "KNN",
+    "MDM",
     "AutoMixture",
+    "Gaussians",
+    "TangentSpace",
     "from_numpyro",
     "from_scipy",
     "from_sklearn",
@@ -24,10 +29,12 @@ __all__ = [
 ]
 
 
+_ESTIMATORS = dict.fromkeys(["AutoMixture", "EGM"], "_estimator")
+_ESTIMATORS |= dict.fromkeys(["Gaussians", "KNN", "MDM", "TangentSpace"], "_learning")
+
+
 def __getattr__(name: str) -> Any:
-    if name not in ("AutoMixture", "EGM"):
+    if name not in _ESTIMATORS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _needing("sklearn", "sklearn", f"the {name} estimator")
-    from . import _estimator
-
-    return getattr(_estimator, name)
+    return getattr(import_module(f"{__name__}.{_ESTIMATORS[name]}"), name)

@@ -1,6 +1,7 @@
 """The figures of a study. Importing this needs matplotlib."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxgm._runtime.files import replacing
-from jaxgm.study._measures import titles
-from jaxgm.study._report import showcase
-from jaxgm.study._run import NEIGHBOURS, Study
+from jaxgm.study._report import NEIGHBOURS, Study, examples, short, showcase, titles
 from ._pictures import COLOURS, scatter_against
 
 _MAX_SETS = 12
@@ -27,12 +26,12 @@ _STYLE: Any = {
 
 
 def _name(study: Study) -> str:
-    name = study.summary["name"]
+    name = study.summary.get("name", "")
     return name if len(name) <= _MAX_NAME else "…" + name[1 - _MAX_NAME :]
 
 
 def _colours(study: Study) -> dict[str, str]:
-    return dict(zip(titles(study.summary), COLOURS, strict=False))
+    return dict(zip(titles(study.summary), cycle(COLOURS), strict=False))
 
 
 def _scatter(axes: Any, study: Study, measure: str) -> None:
@@ -58,11 +57,14 @@ def _ranking(figure: Figure, studies: list[Study]) -> None:
     cloud, order, found = figure.subplots(1, 3, width_ratios=(1.35, 1, 1))
     summary = showcase([study.summary for study in studies])
     study = next(study for study in studies if study.summary is summary)
-    _scatter(cloud, study, "dodson")
-    cloud.set(ylabel="D = Dµ + DΣ", title=f"{_name(study)}: a monotone D would be one rising curve")
-    if example := summary["counterexample"]:
-        points = np.array([(pair["exact"], pair["dodson"]) for pair in example.values()])
-        cloud.plot(*points.T, "ko-", markersize=5, label="counterexample: farther, yet a smaller D")
+    measure, example = next(iter(examples(summary).items()))
+    _scatter(cloud, study, measure)
+    title = f"{_name(study)}: a monotone {short(measure)} would be one rising curve"
+    cloud.set(ylabel="D = Dµ + DΣ" if measure == "dodson" else measure, title=title.lstrip(": "))
+    if example:
+        points = np.array([(pair["exact"], pair[measure]) for pair in example.values()])
+        label = f"counterexample: farther, yet a smaller {short(measure)}"
+        cloud.plot(*points.T, "ko-", markersize=5, label=label)
         cloud.legend(loc="upper left", frameon=False)
     _bars(order, studies, "discordant")
     order.set(title="Comparisons out of order", xlabel="% (lower is better)")
@@ -103,13 +105,23 @@ def _separation(figure: Figure, studies: list[Study]) -> None:
     )
 
 
-def write_figures(folder: Path, studies: list[Study]) -> Iterator[Path]:
-    """Draw the first 12 sets, and yield each file once it is written."""
+def figures(studies: list[Study]) -> dict[str, Figure]:
+    """Of the first 12 sets, by name."""
     drawings = {"ranking": _ranking, "approximations": _approximations, "separation": _separation}
-    for name, draw in drawings.items():
-        path = folder / f"{name}.png"
-        with matplotlib.rc_context(_STYLE), replacing(path) as draft:
-            figure = Figure(layout="constrained")
-            draw(figure, studies[:_MAX_SETS])
+    with matplotlib.rc_context(_STYLE):
+        made = {name: Figure(layout="constrained") for name in drawings}
+        for name, draw in drawings.items():
+            draw(made[name], studies[:_MAX_SETS])
+    return made
+
+
+def save(figures: dict[str, Figure], folder: Path) -> Iterator[Path]:
+    """Yield each file once it is written."""
+    for name, figure in figures.items():
+        with matplotlib.rc_context(_STYLE), replacing(path := folder / f"{name}.png") as draft:
             figure.savefig(draft, dpi=110)
         yield path
+
+
+def write_figures(folder: Path, studies: list[Study]) -> Iterator[Path]:
+    return save(figures(studies), folder)

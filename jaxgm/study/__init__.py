@@ -5,7 +5,8 @@ These functions run on the host and return plain Python values. They are not for
 
 from ._agreement import Comparison, compare, recall
 from ._inputs import patches, simulate, simulate_mixtures
-from ._run import Study, run
+from ._report import Study
+from ._run import run
 
 __all__ = [
     "Comparison",

@@ -2,14 +2,49 @@
 
 import math
 import textwrap
+from dataclasses import dataclass
 from typing import Any
 
-from ._measures import KINDS, titles
-from ._run import NEIGHBOURS
+import numpy as np
+
+from ._measures import KINDS
 
 Summary = dict[str, Any]
 
+NEIGHBOURS = 10
 _WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Study:
+    """The outcome for one set. `gm.plot.study` draws it.
+
+    Attributes:
+        summary: the statistics as plain lists and dicts; docs/study.md lists the keys.
+        distances: "exact" and each approximation, for the pairs of `np.triu_indices(n, 1)`.
+    """
+
+    summary: Summary
+    distances: dict[str, np.ndarray]
+
+    def report(self) -> str:
+        """What `jaxgm study` prints: the table, the quartiles, a counterexample and a verdict."""
+        return report([self.summary])
+
+
+def titles(summary: Summary) -> dict[str, str]:
+    """The title of each approximation. A user's own has only its name."""
+    known = KINDS[summary["kind"]].approximations
+    return {name: known[name][0] if name in known else name for name in summary["measures"]}
+
+
+def examples(summary: Summary) -> dict[str, Any]:
+    """The measures that are on trial, the user's or else D, with their counterexamples."""
+    return summary.get("counterexamples", {"dodson": summary["counterexample"]})
+
+
+def short(measure: str) -> str:
+    return "D" if measure == "dodson" else measure
 
 
 def _number(value: float, style: str) -> str:
@@ -33,7 +68,7 @@ def _statistics_row(label: str, statistics: Summary) -> str:
 
 
 def table(summary: Summary) -> str:
-    """One set's statistics: every measure over all pairs, and D by separation."""
+    """One set's statistics: every measure over all pairs, and those on trial by separation."""
     check = summary["cross_check"]
     items = (
         "Gaussians of dimension"
@@ -41,11 +76,11 @@ def table(summary: Summary) -> str:
         else f"mixtures of {summary['components']} components, up to dimension"
     )
     lines = [
-        f"{summary['name']}: {summary['gaussians']:,} {items} "
+        f"{summary.get('name', 'The set')}: {summary['gaussians']:,} {items} "
         f"{summary['dimension']}, {summary['pairs']:,} pairs, "
         f"{summary['failed_solves']:,} failed solves"
     ]
-    if summary["available"] > summary["gaussians"]:
+    if summary.get("available", 0) > summary["gaussians"]:
         lines.append(f"  A random sample of the {summary['available']:,}; --count takes more.")
     lines.append(
         _row("", "tau", "rho", "out of order", f"recall@{NEIGHBOURS}", "ratio 5%", "50%", "95%")
@@ -53,8 +88,10 @@ def table(summary: Summary) -> str:
     lines += [_statistics_row(titles(summary)[name], s) for name, s in summary["measures"].items()]
     lines += [
         _statistics_row(
-            f"D, for d in {band['from']:#.3g} to {band['to']:#.3g}", band["measures"]["dodson"]
+            f"{short(name)}, for d in {band['from']:#.3g} to {band['to']:#.3g}",
+            band["measures"][name],
         )
+        for name in examples(summary)
         for band in summary["by_separation"]
     ]
     lines.append(
@@ -70,23 +107,30 @@ def showcase(summaries: list[Summary]) -> Summary:
     return min(summaries, key=lambda s: (s["counterexample"] is None, s["dimension"]))
 
 
-def counterexample(summary: Summary) -> str:
+def counterexample(summary: Summary, name: str) -> str:
     """The counterexample, with the Gaussians' parameters if they fit on a line."""
     names: dict[int, str] = {}
-    lines, comparisons = [f"Counterexample, from {summary['name']}:"], []
-    for pair in summary["counterexample"].values():
+    lines, comparisons = [f"Counterexample, from {summary.get('name', 'the set')}:"], []
+    for pair in examples(summary)[name].values():
+        labels = pair.get("labels") or [f"item {i}" for i in pair["indices"]]
         for i, label, mean, cov in zip(
-            pair["indices"], pair["labels"], pair["means"], pair["covariances"], strict=True
+            pair["indices"], labels, pair["means"], pair["covariances"], strict=True
         ):
             if i not in names:
                 names[i] = "pqrs"[len(names)]
-                short = summary["kind"] == "gaussians" and len(mean) <= 2
-                values = f" = N({_listed(mean)}, {_listed(cov)})" if short else ""
+                fits = summary["kind"] == "gaussians" and len(mean) <= 2
+                values = f" = N({_listed(mean)}, {_listed(cov)})" if fits else ""
                 lines.append(f"  {names[i]}: {label}{values}")
         both = ", ".join(names[i] for i in pair["indices"])
-        comparisons.append(f"  d({both}) = {pair['exact']:<10.6g} D({both}) = {pair['dodson']:.6g}")
+        comparisons.append(
+            f"  d({both}) = {pair['exact']:<10.6g} {short(name)}({both}) = {pair[name]:.6g}"
+        )
     return "\n".join(
-        [*lines, *comparisons, "  The first pair is the nearer, but D calls it the farther."]
+        [
+            *lines,
+            *comparisons,
+            f"  The first pair is the nearer, but {short(name)} calls it the farther.",
+        ]
     )
 
 
@@ -110,22 +154,25 @@ def _performance(summaries: list[Summary], measure: str) -> str:
     )
 
 
-def verdict(summaries: list[Summary]) -> str:
-    """Whether D ranks sets of one kind as the exact distance does, in plain words."""
+def verdict(summaries: list[Summary], name: str = "dodson") -> str:
+    """Whether a measure ranks sets of one kind as the exact distance does, in plain words."""
     noun, names = KINDS[summaries[0]["kind"]].noun, titles(summaries[0])
     failed, pairs = (sum(s[key] for s in summaries) for key in ("failed_solves", "pairs"))
-    judged = [s for s in summaries if all(m["compared"] > 1 for m in s["measures"].values())]
+    judged = [s for s in summaries if s["measures"][name]["compared"] > 1]
     if not judged:
         words = "Undecided: too few distances could be computed."
-    elif any(s["counterexample"] for s in judged):
-        words = f"No: D does not rank these {noun} as the exact distance does."
-        words += f" It {_performance(judged, 'dodson')}."
-        best = min(names, key=lambda name: sum(s["measures"][name]["discordant"] for s in judged))
-        if best != "dodson":
+    elif any(examples(s)[name] for s in judged):
+        words = f"No: {short(name)} does not rank these {noun} as the exact distance does."
+        words += f" It {_performance(judged, name)}."
+        shares = {other: sum(s["measures"][other]["discordant"] for s in judged) for other in names}
+        best = min(names, key=lambda other: (math.isnan(shares[other]), shares[other]))
+        if best != name:
             words += f" The best approximation here is {names[best]},"
             words += f" which {_performance(judged, best)}."
     else:
-        words = f"Yes: D ranks these {noun} as the exact distance does, to within rounding."
+        words = (
+            f"Yes: {short(name)} ranks these {noun} as the exact distance does, to within rounding."
+        )
     if failed:
         words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
     checks = [s["cross_check"] for s in summaries]
@@ -139,6 +186,8 @@ def verdict(summaries: list[Summary]) -> str:
 def report(summaries: list[Summary]) -> str:
     """Everything that `jaxgm study` prints."""
     parts = [table(summary) for summary in summaries]
-    if (shown := showcase(summaries))["counterexample"]:
-        parts.append(counterexample(shown))
-    return "\n\n".join([*parts, textwrap.fill(f"Verdict. {verdict(summaries)}", _WIDTH)])
+    for name, example in examples(shown := showcase(summaries)).items():
+        if example:
+            parts.append(counterexample(shown, name))
+        parts.append(textwrap.fill(f"Verdict. {verdict(summaries, name)}", _WIDTH))
+    return "\n\n".join(parts)

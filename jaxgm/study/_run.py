@@ -1,40 +1,29 @@
 """The monotonicity study of one set of Gaussians or mixtures."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
+from jaxgm._distances.traits import traits_of
 from jaxgm._linalg.scalars import epsilon, error_limit
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.devices import to_host
 from jaxgm._runtime.sizes import even_split, pool_rows
-from jaxgm._types import Gaussian, Mixture, check
+from jaxgm._types import Gaussian, Mixture, as_batch, check
 from ._agreement import compare, recall, worst_inversion
 from ._measures import KINDS, Measure, components_of
+from ._report import NEIGHBOURS, Study
 
 Progress = Callable[[str, int, int], None]
 
 SOLVERS = "solve", "shoot"
 MAX_GAUSSIANS = 5000  # 12.5 million pairs, whose tables take about 2 GB.
-NEIGHBOURS = 10
+_RESERVED = "exact", "indices", "labels", "weights", "means", "covariances"  # Keys of a summary.
 _BANDS = 4
 _SHOT_PAIRS = 32  # The cross-check's sample.
 _PIECES_PER_BLOCK = 8  # Between reports of progress.
-
-
-@dataclass(frozen=True)
-class Study:
-    """The outcome for one set.
-
-    Attributes:
-        summary: the statistics as plain lists and dicts; docs/study.md lists the keys.
-        distances: "exact" and each approximation, for the pairs of `np.triu_indices(n, 1)`.
-    """
-
-    summary: dict[str, Any]
-    distances: dict[str, np.ndarray]
 
 
 def _table(values: np.ndarray, n: int) -> np.ndarray:
@@ -80,11 +69,11 @@ def _parameters(item: Gaussian | Mixture) -> dict[str, Any]:
 
 
 def _counterexample(
-    items: Gaussian | Mixture, distances: dict[str, np.ndarray]
+    items: Gaussian | Mixture, distances: dict[str, np.ndarray], name: str
 ) -> dict[str, Any] | None:
-    """The two pairs that D misorders most, beyond rounding. If it can, they share an item."""
+    """The two pairs that `name` misorders most, beyond rounding. If it can, they share an item."""
     n, margin = len(items), error_limit(distances["exact"])
-    approximate, exact = _table(distances["dodson"], n), _table(distances["exact"], n)
+    approximate, exact = _table(distances[name], n), _table(distances["exact"], n)
     pairs = None
     for query in range(n):
         if found := worst_inversion(approximate[query], exact[query], margin):
@@ -96,7 +85,7 @@ def _counterexample(
 
     def described(pair: tuple[int, int]) -> dict[str, Any]:
         first, second = (_parameters(items[int(i)]) for i in pair)
-        values = {"exact": float(exact[pair]), "dodson": float(approximate[pair])}
+        values = {"exact": float(exact[pair]), name: float(approximate[pair])}
         return {"indices": list(pair)} | values | {key: [first[key], second[key]] for key in first}
 
     return dict(zip(("nearer", "farther"), map(described, pairs), strict=True))
@@ -114,9 +103,30 @@ def _cross_check(exact: np.ndarray, other: np.ndarray) -> dict[str, Any]:
     }
 
 
+def _over_pairs(name: str, function: Measure) -> Measure:
+    """A user's function of one pair, for a batch. One that JAX cannot trace is called for each."""
+    if name in _RESERVED or not isinstance(name, str):
+        raise ValueError(f"A measure cannot be named {name!r}.")
+    if not callable(function):
+        raise TypeError(f"The measure {name!r} must be a function of two items, not {function!r}.")
+    mapped = function if traits_of(function).declared else jax.jit(jax.vmap(function))
+
+    def measure(xs: Any, ys: Any) -> np.ndarray:
+        try:
+            values = np.asarray(mapped(xs, ys), xs.dtype)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            values = np.array(list(map(function, xs, ys)), xs.dtype)
+        if values.shape != (len(xs),):
+            raise ValueError(f"The measure {name!r} must return one number for a pair.")
+        return values
+
+    return measure
+
+
 def run(
-    gaussians: Gaussian | Mixture,
+    gaussians: Gaussian | Mixture | Sequence[Gaussian | Mixture],
     *,
+    measures: Mapping[str, Measure] | None = None,
     solver: Literal["solve", "shoot"] = "solve",
     seed: int = 0,
     progress: Progress | None = None,
@@ -125,10 +135,13 @@ def run(
 
     Args:
         gaussians: a batch of 3 to 5,000 Gaussians, or of mixtures whose components pair up.
+        measures: your own approximations by name, each a function of two items. They take D's
+            place in the report. Each is taken once for a pair, with the earlier item first.
         solver: what gives the exact distances. The other solver checks a sample of them.
         seed: chooses that sample.
         progress: called with the stage, the pairs that it has done, and its total.
     """
+    gaussians = as_batch(gaussians)
     check.instance("gaussians", gaussians, Gaussian, Mixture)
     if len(gaussians.batch_shape) != 1 or not 3 <= len(gaussians) <= MAX_GAUSSIANS:
         raise ValueError(
@@ -154,13 +167,17 @@ def run(
         report(stage, len(pairs), len(pairs))
         return np.concatenate(values)[: len(pairs)]
 
-    distances = {"exact": evaluate("exact", solvers[solver], pairs, solver == "shoot")}
-    distances |= {name: evaluate(name, f, pairs, False) for name, (_, f) in approximations.items()}
+    # The user's go first, so that a fault in one shows at once.
+    own = {name: _over_pairs(name, f) for name, f in (measures or {}).items()}
+    chosen = own | {name: f for name, (_, f) in approximations.items() if name not in own}
+    found = {name: evaluate(name, f, pairs, False) for name, f in chosen.items()}
+    distances = {"exact": evaluate("exact", solvers[solver], pairs, solver == "shoot")} | found
     exact = distances["exact"]
     other = "shoot" if solver == "solve" else "solve"
     rng = np.random.default_rng(seed)
     sample = rng.choice(len(pairs), min(len(pairs), _SHOT_PAIRS), replace=False)
     checked = evaluate("cross-check", checkers[other], pairs[sample], other == "shoot")
+    examples = {name: _counterexample(gaussians, distances, name) for name in own or ["dodson"]}
     summary = {
         "kind": kind,
         "dimension": max(dims),
@@ -172,6 +189,8 @@ def run(
         "cross_check": {"solver": other} | _cross_check(exact[sample], checked),
         "measures": _statistics(distances, n, np.ones(len(pairs), bool)),
         "by_separation": _by_separation(distances, n),
-        "counterexample": _counterexample(gaussians, distances),
+        "counterexample": next(iter(examples.values())),
     }
+    if own:
+        summary["counterexamples"] = examples
     return Study(summary, distances)

@@ -8,7 +8,8 @@ import pytest
 
 import jaxgm as gm
 from experiments import families, tolerance
-from jaxgm._geometry.fisher_rao import few_axes, multistart, plans, values
+from jaxgm._distances import few_axes
+from jaxgm._geometry.fisher_rao import multistart, plans, values
 from jaxgm._geometry.fisher_rao.geodesics import find
 from tests import textbook
 from tests.helpers import CASES, close, pair

@@ -3,19 +3,25 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgm import fit
 from jaxgm._runtime.files import open_npz
-from jaxgm._types import Gaussian, Mixture
+from jaxgm._types import Gaussian, Mixture, SingularGaussian
+from jaxgm._types.build import OR_SINGULAR
 
-MAX_DIMENSION = 128
+MAX_DIMENSION = 4096
+ONLY_WASSERSTEIN = "Only --metric wasserstein takes a singular covariance."
 _MAX_GIB = 2
 
 
-def check_dimension(k: int) -> None:
+def check_dimension(k: int, count: int = 1) -> None:
+    """For so many Gaussians."""
     if k > MAX_DIMENSION:
         raise ValueError(f"has dimension {k}, past the limit of {MAX_DIMENSION}.")
+    if count * k * k * 8 > _MAX_GIB * 2**30:
+        raise ValueError(f"is past the limit of {_MAX_GIB} GiB as {count:,} full covariances.")
 
 
 def _array(archive: Any, key: str, required: bool = True) -> Any:
@@ -28,7 +34,15 @@ def _array(archive: Any, key: str, required: bool = True) -> Any:
     return np.asarray(archive[matches[0]]) if matches else None
 
 
-def _in_float64(means: np.ndarray, covariances: np.ndarray) -> Gaussian:
+def _moments(archive: Any) -> tuple[np.ndarray, np.ndarray]:
+    """FID tools save one Gaussian as `mu` and `sigma`."""
+    if (mu := _array(archive, "mu", False)) is None or _array(archive, "means", False) is not None:
+        return _array(archive, "means"), _array(archive, "covariances")
+    sigma = _array(archive, "sigma")
+    return (mu[None], sigma[None]) if mu.ndim == 1 else (mu, sigma)
+
+
+def in_float64(means: np.ndarray, covariances: np.ndarray, allow_singular: bool) -> Gaussian:
     if means.ndim not in (2, 3) or covariances.shape != (*means.shape, means.shape[-1]):
         raise ValueError(
             "`means` must have shape [n, k] and `covariances` [n, k, k], or for mixtures [n, m, k] "
@@ -36,9 +50,16 @@ def _in_float64(means: np.ndarray, covariances: np.ndarray) -> Gaussian:
         )
     check_dimension(means.shape[-1])
     # Checked in the precision that it was saved in, whose rounding is not asymmetry.
-    stored = Gaussian(means, covariances)
+    try:
+        stored = Gaussian(means, covariances)
+    except ValueError as error:
+        if not allow_singular:
+            raise ValueError(str(error).replace(OR_SINGULAR, f" {ONLY_WASSERSTEIN}")) from None
+        stored = Gaussian(means, covariances, allow_singular=True)
     if stored.dtype == np.float64:
         return stored
+    if isinstance(stored, SingularGaussian):  # Its rank is judged in that precision too.
+        return jax.tree.map(lambda leaf: leaf.astype(np.float64), stored)
     wide = covariances.astype(np.float64)
     return Gaussian(means.astype(np.float64), (wide + wide.mT) / 2)
 
@@ -48,21 +69,21 @@ def _fitted(path: Path) -> tuple[np.ndarray, Gaussian]:
         state = fit.load(path).state
     except ValueError as error:
         raise ValueError(str(error).removeprefix(f"{path}: ")) from None
-    check_dimension(len(state.origin))
-    if state.centres.size * len(state.origin) * 8 > _MAX_GIB * 2**30:
-        raise ValueError(f"is past the limit of {_MAX_GIB} GiB as a mixture of full covariances.")
+    check_dimension(len(state.origin), len(state.centres))
     mixture = fit.State(*(x.astype(np.float64) for x in state)).mixture
     return np.asarray(mixture.weights), mixture.components
 
 
-def read_npz(path: Path, weighted: bool) -> tuple[Gaussian | Mixture, list[str] | None]:
+def read_npz(
+    path: Path, weighted: bool, allow_singular: bool
+) -> tuple[Gaussian | Mixture, list[str] | None]:
     """A batch, and its labels. If `weighted`, a set of Gaussians with weights is one mixture."""
     weights: Any
     with open_npz(path, _MAX_GIB) as archive:
         if "jaxgm_fit" in archive:
             weights, gaussians = _fitted(path)
         else:
-            gaussians = _in_float64(_array(archive, "means"), _array(archive, "covariances"))
+            gaussians = in_float64(*_moments(archive), allow_singular)
             weights = (
                 _array(archive, "weights", False) if weighted or gaussians.mean.ndim == 3 else None
             )

@@ -28,13 +28,15 @@ def _within_and_between(parts: Sequence[Group]) -> tuple[Any, Any, Any]:
 
 def summarised(label: str | None, points: np.ndarray, rows: Any) -> Group:
     """A block at a time, so that the points are never copied whole."""
-    parts, size = [], 1 + _BLOCK_NUMBERS // points.shape[1]
+    parts: list[Group] = []
+    size = max(points.shape[1], _BLOCK_NUMBERS // points.shape[1])
     for start in range(0, len(rows), size):
         block = rows[start : start + size]
         x = check.finite_rows("row", np.asarray(points[block], float), block)
         parts.append(Group(label, len(x), *samples.moments(x, np.ones(len(x)))[:2]))
-    mean, within, between = _within_and_between(parts)
-    return Group(label, len(rows), mean, within + between)
+        mean, within, between = _within_and_between(parts)
+        parts = [Group(label, start + len(x), mean, within + between)]
+    return parts[0]
 
 
 def by_label(points: np.ndarray, labels: Sequence[str], groups: np.ndarray) -> list[Group]:
@@ -48,8 +50,12 @@ def pooled_variances(groups: Sequence[Group]) -> np.ndarray:
     return np.where(within > 0, within, between)
 
 
-def covariance(group: Group, shrinkage: float | str, pooled: np.ndarray) -> np.ndarray:
+def covariance(
+    group: Group, shrinkage: float | str, pooled: np.ndarray, allow_singular: bool
+) -> np.ndarray:
     """Shrunk towards its diagonal, where a constant column takes its `pooled` variance."""
+    if allow_singular and not shrinkage:
+        return group.cov
     name = "the file" if group.label is None else f"the group {group.label!r}"
     n, k, own = group.rows, len(group.mean), np.diag(group.cov)
     remedy = "Pass --shrinkage auto, or choose --columns."

@@ -44,6 +44,7 @@ class Reader:
 
     of_tables: tables.Options = field(default_factory=tables.Options)
     shrinkage: float | str = 0.0
+    allow_singular: bool = False
     patch: int | None = None
     bits: int = 0  # Of 16-bit photographs. 0 leaves it to `prepare`.
     tell: Callable[[str], None] = print
@@ -81,7 +82,7 @@ class Reader:
         with blaming(path):
             table = self._table(path) if path.suffix.lower() in tables.SUFFIXES else None
             points = table.points if table else arrays.read_npy(path)
-            arrays.check_dimension(points.shape[1])
+            arrays.check_dimension(points.shape[1], len((table and table.labels) or [None]))
             if table and table.labels:
                 return groups.by_label(points, table.labels, table.groups)
             return [groups.summarised(None, points, range(len(points)))]
@@ -91,8 +92,12 @@ class Reader:
     ) -> NamedSet:
         with blaming(path):
             pooled = groups.pooled_variances([g for g in every if len(g.mean) == len(own[0].mean)])
-            moments = [(g.mean, groups.covariance(g, self.shrinkage, pooled)) for g in own]
-            return NamedSet(str(path), _stacked(moments), [g.label or path.name for g in own])
+            covariances = [
+                groups.covariance(g, self.shrinkage, pooled, self.allow_singular) for g in own
+            ]
+            means = np.array([g.mean for g in own])
+            items = arrays.in_float64(means, np.array(covariances), self.allow_singular)
+            return NamedSet(str(path), items, [g.label or path.name for g in own])
 
     def _whole_photographs(self, path: Path) -> NamedSet:
         files, moments = _photographs(path), []
@@ -138,7 +143,7 @@ class Reader:
                 raise InputError(f"{path}: colour and grey patches cannot be compared. Part them.")
             return sets[0]
         with blaming(path):
-            return NamedSet(str(path), *arrays.read_npz(path, weighted))
+            return NamedSet(str(path), *arrays.read_npz(path, weighted, self.allow_singular))
 
     def prepare(self, paths: Sequence[Path]) -> None:
         """Refuse an option that no file would use, and settle what the photographs must share."""

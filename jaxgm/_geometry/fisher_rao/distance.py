@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxgm._distances.pair import PAIR
 from jaxgm._distances.search_bounds import SEARCH_BOUNDS
+from jaxgm._distances.supports import ON_ONE_SUPPORT, may_be_singular
 from jaxgm._distances.traits import Geometry, declare
 from jaxgm._geometry.eriksen import travel
 from jaxgm._geometry.metric import unwhiten_velocity, whitened_inner
@@ -21,13 +22,17 @@ from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import (
     batched,
+    batched_scalar,
     directional_derivative,
+    in_one_pass,
     itemwise,
+    on_lanes,
 )
-from jaxgm._runtime.chunks import run_whole
+from jaxgm._runtime.chunks import Kernel, run_whole
+from jaxgm._runtime.compiling import Bound
 from jaxgm._runtime.pieces import Job, Piece
-from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, check
-from . import values
+from jaxgm._types import DIAGONAL, GAUSSIAN, TANGENT, Gaussian, Tangent, alike, are_diagonal, check
+from . import diagonal, multistart, values
 from .geodesics import find, follower, solving
 from .multistart import Search
 from .velocities import Geodesic, velocities
@@ -66,8 +71,10 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _with_gradient(*primals), change
 
 
-def _squared_distance(search: Search, p: Gaussian, q: Gaussian, rtol: float) -> Array:
+def _squared_distance(search: Search, rtol: float, p: Gaussian, q: Gaussian) -> Array:
     """Unless a derivative is asked for, the geodesic is neither polished nor kept."""
+    if are_diagonal(p, q):
+        return batched_scalar(_of_diagonals(search, rtol), (DIAGONAL, DIAGONAL))(p, q)
 
     def differentiable(p: Gaussian, q: Gaussian) -> Array:
         found = find(p, q, rtol)
@@ -76,8 +83,17 @@ def _squared_distance(search: Search, p: Gaussian, q: Gaussian, rtol: float) -> 
     return differentiated_as(differentiable, values.of_batches(search, rtol))(p, q)
 
 
+def _of_diagonals(search: Search, rtol: float) -> Kernel:
+    of_dense = Bound(on_lanes, Bound(_squared_distance, multistart.search, rtol))
+    return Bound(diagonal.squared_distance, of_dense, search, rtol)
+
+
 def _on_piece(piece: Piece, pairs: int, squared: bool = False, rtol: float | None = None) -> Any:
-    squares = values.of_piece(piece, pairs, check.tolerance(rtol, piece.pools[0].dtype))
+    rtol = check.tolerance(rtol, piece.pools[0].dtype)
+    if are_diagonal(*piece.pools):
+        squares = piece.in_turn(*(in_one_pass(_of_diagonals(s, rtol)) for s in multistart.IN_TURN))
+    else:
+        squares = values.of_piece(piece, pairs, rtol)
     return squares if squared else np.sqrt(np.maximum(squares, 0))
 
 
@@ -98,10 +114,13 @@ _GEOMETRY = Geometry(
 
 @solving(3, 4)
 def _distance(search: Search, p: Gaussian, q: Gaussian, squared: bool, rtol: float | None) -> Array:
-    p, q, rtol = _pair(p, q, rtol)
+    p, q = check.matched((Gaussian, Gaussian), p=p, q=q)
+    if may_be_singular(p, q):
+        return ON_ONE_SUPPORT(fisher_rao, p, q, squared=squared, rtol=rtol)
+    (p, q), rtol = alike(p, q), check.tolerance(rtol, p.dtype)
     if not host.can_run(p, q):
-        return root_unless(squared, _squared_distance(search, p, q, rtol))
-    job = Job(PAIR, (p, q), scalar=True)
+        return root_unless(squared, _squared_distance(search, rtol, p, q))
+    job = Job((p._ranks, q._ranks), (p, q), scalar=True)
     on_piece = partial(_on_piece, pairs=math.prod(job.batch), squared=squared, rtol=rtol)
     return host.beside((p, q), host.run(job, on_piece, slow=True))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._distances.pair import whiten
+from jaxgm._geometry.metric import turned
 from jaxgm._linalg import dense
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._types import Gaussian, Tangent
@@ -64,7 +65,7 @@ def follow(
 
     twist = 2 * dense.skew_part(scales[:, None] * dense.transpose(found.geodesic.lifted))
     new = Trail(dense.congruence(u, twist - usual), u, dense.matmul(turn, end.best.basis), end.axes)
-    result = found.value, solver.turned(u, found.geodesic.at_p)
+    result = found.value, turned(u, found.geodesic.at_p)
     result = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
     keeps = (found.status == 0) & usable & ~pair.rivals
     trail = dense.select(keeps, new, Trail._make((0.0, unit, unit, unit)))

@@ -7,10 +7,11 @@ of the small pair's own, and half as many axes do. A pair that this cannot vouch
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgm._distances import few_axes
 from jaxgm._distances.lift import length_slope, lift
 from jaxgm._linalg import dense, tridiagonal
 from jaxgm._linalg.scalars import epsilon
-from . import few_axes, frame, newton, starts
+from . import frame, newton, starts
 from .frame import Pair
 from .passengers import Ride
 

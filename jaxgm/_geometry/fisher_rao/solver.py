@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgm._distances import few_axes
 from jaxgm._distances.lift import lift
 from jaxgm._distances.pair import whiten
+from jaxgm._geometry.metric import turned
 from jaxgm._geometry.solution import Status
 from jaxgm._linalg import dense, loops
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._linalg.spectral import is_accurate
 from jaxgm._runtime.chunks import THOROUGH
-from jaxgm._types import Gaussian, Tangent
-from . import few_axes, frame, newton, starts
+from jaxgm._types import Gaussian
+from . import frame, newton, starts
 from .frame import Pair
 from .multistart import Outcome, Search, single
 from .newton import Descent, Tolerance
@@ -65,9 +67,13 @@ def account(pair: Pair, outcome: Outcome, tolerance: Tolerance, noise: Array) ->
     )
 
 
-def turned(by: Array, velocity: Tangent) -> Tangent:
-    cov = dense.symmetric_part(dense.congruence(by, velocity.cov))
-    return Tangent._unchecked(dense.matvec(by, velocity.mean), cov)
+def in_its_frame(
+    search: Search, rtol: float, effort: Array, pair: Pair, noise: Array
+) -> tuple[Found, Array]:
+    """A pair's geodesic, and the lanes that need more `effort`."""
+    tolerance = _for_velocities(rtol, noise)
+    outcome = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
+    return account(pair, outcome, tolerance, noise), outcome.deferred
 
 
 def _from_few_axes(
@@ -108,9 +114,7 @@ def shortest_geodesic(
     if axes:
         found, deferred = _from_few_axes(search, rtol, axes, effort, pair, noise)
     else:
-        tolerance = _for_velocities(rtol, noise)
-        outcome = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
-        found, deferred = account(pair, outcome, tolerance, noise), outcome.deferred
+        found, deferred = in_its_frame(search, rtol, effort, pair, noise)
 
     valid = dense.every(jnp.isfinite(p.mean + q.mean)) & dense.every(jnp.isfinite(p.chol + q.chol))
     status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))

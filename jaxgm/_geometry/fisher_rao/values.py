@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgm._distances import few_axes
 from jaxgm._distances.pair import PAIR, whiten
 from jaxgm._linalg import dense, loops
 from jaxgm._linalg.methods import SOLVER_IN_REGISTERS
@@ -26,7 +27,7 @@ from jaxgm._runtime.compiling import Bound, jit
 from jaxgm._runtime.pieces import Piece
 from jaxgm._runtime.sizes import lane_count, leftover_lanes, wide_lanes
 from jaxgm._types import Gaussian
-from . import few_axes, frame, multistart, plans, shortcuts, solver
+from . import frame, multistart, plans, shortcuts, solver
 from .frame import Diagonal
 from .multistart import Search
 from .plans import Plan

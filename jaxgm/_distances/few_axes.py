@@ -29,8 +29,8 @@ def _phi(z: Array) -> Array:
     return phi_functions(z, jnp.exp(z))[1]
 
 
-def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array]:
-    """diag(x) in an orthonormal basis of start, x start, x² start and so on, which is tridiagonal.
+def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array, Array]:
+    """An orthonormal basis of start, x start, x² start..., in which diag(x) is tridiagonal.
 
     Once those span nothing new, the axes that are left are idle copies of the outermost. One at
     x = 0 would give the geodesic a mode with no direction.
@@ -48,8 +48,8 @@ def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array]:
         return (rows, rest / jnp.where(length > 0, length, jnp.inf)[None]), (diagonal, length**2)
 
     rows = jnp.zeros((count, *x.shape), x.dtype)
-    _, (diagonal, off) = loops.scan(step, (rows, start), jnp.arange(count))
-    return diagonal, off[:-1]
+    (rows, _), (diagonal, off) = loops.scan(step, (rows, start), jnp.arange(count))
+    return rows, diagonal, off[:-1]
 
 
 def _error(x: Array, masses: Array, nodes: Array, small_masses: Array) -> Array:
@@ -69,13 +69,42 @@ def _error(x: Array, masses: Array, nodes: Array, small_masses: Array) -> Array:
     return jnp.where(error == 0, 0, error / (2 * dense.squared_norm(x) + excess))
 
 
-def compress(mean: Array, scales: Array, axes: int) -> SmallPair:
-    """By Golub and Welsch's Gauss rule for the masses μᵢ² / φ(2xᵢ), whose sum is F for small μ."""
+def _gauss_rule(mean: Array, scales: Array, axes: int, spectrum: Any) -> tuple[SmallPair, Array]:
+    """By Golub and Welsch's method, for the masses μᵢ² / φ(2xᵢ), whose sum is F for small μ."""
     x = log(scales)
     roots = mean * lax.rsqrt(_phi(2 * x))
     size = jnp.sqrt(dense.squared_norm(roots))[None]
-    nodes, first = tridiagonal.spectrum(*_lanczos(x, roots / jnp.where(size > 0, size, 1), axes))
+    rows, *matrix = _lanczos(x, roots / jnp.where(size > 0, size, 1), axes)
+    nodes, first, basis = spectrum(rows, *matrix)
     small_mean, small_scales = size * first * jnp.sqrt(_phi(2 * nodes)), jnp.exp(nodes)
     rest = 2 * (dense.squared_norm(x) - dense.squared_norm(log(small_scales)))
     error = _error(x, roots**2, nodes, (size * first) ** 2)
-    return SmallPair(small_mean, small_scales, rest, error)
+    return SmallPair(small_mean, small_scales, rest, error), basis
+
+
+def compress(mean: Array, scales: Array, axes: int) -> SmallPair:
+    return _gauss_rule(mean, scales, axes, lambda _, *t: (*tridiagonal.spectrum(*t), None))[0]
+
+
+def projected(mean: Array, scales: Array, axes: int) -> tuple[SmallPair, Array]:
+    """With its axes as orthonormal rows, which take the roots of the masses to its own."""
+
+    def spectrum(rows: Array, *matrix: Array) -> tuple[Array, ...]:
+        nodes, vectors = tridiagonal.with_vectors(*matrix)
+        return nodes, vectors[0], dense.matmul(dense.transpose(vectors), rows)
+
+    return _gauss_rule(mean, scales, axes, spectrum)
+
+
+def pulled_back(
+    scales: Array, small: SmallPair, basis: Array, of_mean: Array, of_stretch: Array
+) -> tuple[Array, Array]:
+    """The gradients of d² in μ and b, from the small pair's, as `diagonal.Invariant` has them.
+
+    F's gradients are roots of masses times analytic functions of x, which `basis` interpolates.
+    """
+    x, nodes = log(scales), log(small.scales)
+    of_roots = dense.matvec(dense.transpose(basis), of_mean * jnp.sqrt(_phi(2 * nodes)))
+    of_excess = of_stretch - dense.from_diagonal(4 * nodes)
+    of_x = dense.sum_of_products(basis, dense.matmul(of_excess, basis))
+    return of_roots * lax.rsqrt(_phi(2 * x)), (4 * x + of_x) / scales
