@@ -88,7 +88,9 @@ def test_every_public_distance_is_listed():
         return hints.get("q") is gm.Gaussian and hints.get("return") is jax.Array
 
     public = {f for f in map(partial(getattr, gm), gm.__all__) if takes_two_gaussians(f)}
-    assert public == {entry.f for entry in TABLE} - {lower_bound, upper_bound}
+    assert public == {entry.f for entry in TABLE} - {lower_bound, upper_bound} | {
+        gm.diagonal_fisher_rao
+    }
 
 
 def moved(p, matrix, shift):

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import jaxgm as gm
@@ -44,3 +45,16 @@ def test_mixtures_in_one_and_two_dimensions(ax):
     close(np.trapezoid(density, x), 1, 2e-3)
     gm.plot.mixture(mixtures(0, 1, 3, 2)[0], np.eye(2), ax=ax)
     assert len(ax.collections[-1].get_paths()) == 3
+
+
+def test_colours_move_on_and_labels_reach_the_legend(ax):
+    ax.set_prop_cycle(color=["red", "green", "blue"])
+    p, a = wishart(0, 2, 2), mixtures(0, 1, 3, 2)[0]
+    gm.plot.ellipses(list(p), ax=ax, label="first")
+    gm.plot.ellipses(a.components, ax=ax, color="black")
+    gm.plot.mixture(a, ax=ax, label="second")
+    gm.plot.geodesic(*p, ax=ax, steps=5, label="third")
+    colours = [to_hex(c.get_edgecolor()[-1]) for c in ax.collections]
+    assert colours == list(map(to_hex, ["red", "black", "green", "blue"]))
+    assert sorted(ax.get_legend_handles_labels()[1]) == ["first", "second", "third"]
+    close(*(c.get_paths()[0].vertices for c in ax.collections[1:3]))

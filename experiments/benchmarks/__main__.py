@@ -14,6 +14,7 @@ PARTS = (
     *(f"fitting {x}" for x in ("em", "units", "count", "crowds", "peers", "scale")),
     "choosing draws",
     "choosing tables",
+    *(f"learning {x}" for x in ("pipeline", "diagonal", "singular")),
 )
 
 failed = [

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense, loops
+from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import differentiated_as
 from jaxgm._linalg.scalars import nan_unless, root_unless
 from jaxgm._runtime.chunks import Kernel, on_some_lanes
@@ -22,8 +22,9 @@ from .pair import whiten
 
 Way = Callable[[Kernel], Kernel]
 
+ALL = slice(None)
 _AXES_PER_DIGIT = 0.75  # In the first small pair. It serves variances within 10 times each other.
-_WIDER, _WIDEST = 24, 96  # The later ones.
+WIDER, _WIDEST = 24, 96  # The later ones.
 _WORTHWHILE = 0.65  # As a share of k.
 # A gradient errs by about the root of the rule's estimate, so it asks for this power of `rtol`.
 _FOR_GRADIENTS = 1.4
@@ -120,31 +121,28 @@ def _where_it_fits(small: few_axes.SmallPair, rtol: float, kernel: Kernel) -> tu
     return nan_unless(fits, d2), *rest
 
 
-def _in_stages(stage: Kernel, rtol: float, first_only: bool, mean: Array, scales: Array) -> Any:
-    """With more axes for the lanes that are left."""
+def _in_stages(stage: Kernel, rtol: float, part: slice, mean: Array, scales: Array) -> Any:
+    """With more axes for the lanes that are left, in this `part` of the stages."""
     first, k = max(3, round(-_AXES_PER_DIGIT * math.log10(rtol))), len(mean)
-    sizes = [*(n for n in (first, _WIDER) if n < _WORTHWHILE * k), min(k, _WIDEST)]
-    found, valid = stage(rtol, sizes[0], mean, scales), dense.every(jnp.isfinite(mean * scales))
-    for axes in [] if first_only else sizes[1:]:
+    sizes = [*(n for n in (first, WIDER) if n < _WORTHWHILE * k), min(k, _WIDEST)]
+    start, *later = sizes[part] or sizes[-1:]
+    found, valid = stage(rtol, start, mean, scales), dense.every(jnp.isfinite(mean * scales))
+    for axes in later:
         left = jnp.isnan(found[0]) & valid
-
-        def mended(found: Any = found, left: Array = left, axes: int = axes) -> Any:
-            again = on_some_lanes(partial(stage, rtol, axes), axes**2, left, mean, scales)
-            return dense.select(left, again, found)
-
-        found = loops.cond(left.any(), mended, lambda found=found: found)
+        again = on_some_lanes(partial(stage, rtol, axes), axes**2, left, mean, scales)
+        found = dense.select(left, again, found)
     return found
 
 
-def by_few_axes(f: Invariant, rtol: float, p: Any, q: Any, first_only: bool = False) -> Array:
+def by_few_axes(f: Invariant, rtol: float, p: Any, q: Any, part: slice = ALL) -> Array:
     """d² for two diagonal Gaussians. Only its second derivatives take k x k matrices."""
 
     def smoothly(*pair: Array) -> tuple[Array, ...]:
         d2, pull_back = jax.vjp(f.smooth, *pair)
         return d2, *pull_back(jnp.ones_like(d2))
 
-    with_gradient = partial(_in_stages, partial(_gradient, f), rtol**_FOR_GRADIENTS, first_only)
-    run = jax.custom_jvp(lambda *pair: _in_stages(partial(_value, f), rtol, first_only, *pair)[0])
+    with_gradient = partial(_in_stages, partial(_gradient, f), rtol**_FOR_GRADIENTS, part)
+    run = jax.custom_jvp(lambda *pair: _in_stages(partial(_value, f), rtol, part, *pair)[0])
 
     @run.defjvp
     def _(pair: Any, changes: Any) -> tuple[Array, Array]:

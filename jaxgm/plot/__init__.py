@@ -1,5 +1,6 @@
 """Pictures, with matplotlib. Each draws on `ax`, or on the current axes, and returns them."""
 
 from ._pictures import agreement, ellipses, geodesic, mixture, projection
+from ._report import study
 
-__all__ = ["agreement", "ellipses", "geodesic", "mixture", "projection"]
+__all__ = ["agreement", "ellipses", "geodesic", "mixture", "projection", "study"]

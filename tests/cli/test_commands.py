@@ -290,3 +290,17 @@ sys.exit(main())
     arguments = "distance", "set.npz", "--out", "out/table.npy"
     done = in_a_process(tmp_path / "cache", "-c", program, *arguments, cwd=tmp_path, timeout=120)
     assert (done.returncode, list((tmp_path / "out").iterdir())) == (130, [])
+
+
+def test_fid_statistics_and_fewer_rows_than_columns(jaxgm):
+    x = np.random.default_rng(0).standard_normal((2, 20, 200)).astype(np.float32)
+    centred = (x - x.mean(1, keepdims=True)).astype(float) / 20**0.5
+    nuclear = np.linalg.norm(centred[0] @ centred[1].T, "nuc")
+    expected = np.square(np.diff(x.mean(1), axis=0)).sum() + np.square(centred).sum() - 2 * nuclear
+    np.savez("a.npz", mu=x[0].mean(0), sigma=np.cov(x[0].T, bias=True).astype(np.float32))
+    np.save("b.npy", x[1])
+    jaxgm("distance a.npz b.npy --metric wasserstein --out d.npy")
+    close(np.load("d.npy") ** 2, [[expected]], 1e-5)
+    assert "Only --metric wasserstein" in jaxgm("distance a.npz", 1)
+    np.save("wide.npy", np.zeros((2, 4097)))
+    assert "past the limit of 4096" in jaxgm("distance wide.npy", 1)

@@ -1,14 +1,15 @@
 """The solver on the small pairs that stand in for diagonal Gaussians. They need no frame."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._distances.diagonal import Invariant, by_few_axes, with_factors
+from jaxgm._distances.diagonal import WIDER, Invariant, by_few_axes, with_factors
 from jaxgm._linalg import dense
 from jaxgm._runtime.chunks import THOROUGH, Kernel
-from jaxgm._types import DiagonalGaussian
+from jaxgm._types import Gaussian
 from . import solver
 from .frame import Pair
 from .multistart import Search, single
@@ -27,12 +28,16 @@ def _slopes(search: Search, rtol: float, mean: Array, scales: Array) -> tuple[Ar
 
 
 def squared_distance(
-    of_dense: Kernel, search: Search, rtol: float, p: DiagonalGaussian, q: DiagonalGaussian
+    of_dense: Kernel, search: Search, rtol: float, part: slice, p: Gaussian, q: Gaussian
 ) -> Array:
-    """On lanes. `single` is chosen to compile soon, so it gets only the first small pair."""
+    """On lanes. The first small pair leaves the search among rivals to the wider ones."""
+
+    def bound(kernel: Kernel, mean: Array, scales: Array) -> Any:
+        narrow = len(mean) < min(len(p.mean), WIDER)
+        return kernel(single if narrow else search, rtol, mean, scales)
 
     def smooth(mean: Array, scales: Array) -> Array:
         return with_factors(of_dense, mean, dense.from_diagonal(scales))
 
-    f = Invariant(partial(_value, search, rtol), partial(_slopes, search, rtol), smooth)
-    return by_few_axes(f, rtol, p, q, first_only=search is single)
+    f = Invariant(partial(bound, _value), partial(bound, _slopes), smooth)
+    return by_few_axes(f, rtol, p, q, part)

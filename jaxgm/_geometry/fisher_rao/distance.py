@@ -83,15 +83,18 @@ def _squared_distance(search: Search, rtol: float, p: Gaussian, q: Gaussian) -> 
     return differentiated_as(differentiable, values.of_batches(search, rtol))(p, q)
 
 
-def _of_diagonals(search: Search, rtol: float) -> Kernel:
+def _of_diagonals(search: Search, rtol: float, start: int = 0) -> Kernel:
+    """From the stage `start`. `single` is chosen to compile soon, so it gets no other."""
+    part = slice(start, 1 if search is multistart.single else None)
     of_dense = Bound(on_lanes, Bound(_squared_distance, multistart.search, rtol))
-    return Bound(diagonal.squared_distance, of_dense, search, rtol)
+    return Bound(diagonal.squared_distance, of_dense, search, rtol, part)
 
 
 def _on_piece(piece: Piece, pairs: int, squared: bool = False, rtol: float | None = None) -> Any:
     rtol = check.tolerance(rtol, piece.pools[0].dtype)
     if are_diagonal(*piece.pools):
-        squares = piece.in_turn(*(in_one_pass(_of_diagonals(s, rtol)) for s in multistart.IN_TURN))
+        kernels = _of_diagonals(multistart.single, rtol), _of_diagonals(multistart.search, rtol, 1)
+        squares = piece.in_turn(*map(in_one_pass, kernels))
     else:
         squares = values.of_piece(piece, pairs, rtol)
     return squares if squared else np.sqrt(np.maximum(squares, 0))

@@ -68,10 +68,9 @@ def account(pair: Pair, outcome: Outcome, tolerance: Tolerance, noise: Array) ->
 
 
 def in_its_frame(
-    search: Search, rtol: float, effort: Array, pair: Pair, noise: Array
+    search: Search, tolerance: float, effort: Array, pair: Pair, noise: Array
 ) -> tuple[Found, Array]:
     """A pair's geodesic, and the lanes that need more `effort`."""
-    tolerance = _for_velocities(rtol, noise)
     outcome = search(pair, starts.usual_twist(pair), pair.rivals, effort, tolerance)
     return account(pair, outcome, tolerance, noise), outcome.deferred
 
@@ -114,7 +113,7 @@ def shortest_geodesic(
     if axes:
         found, deferred = _from_few_axes(search, rtol, axes, effort, pair, noise)
     else:
-        found, deferred = in_its_frame(search, rtol, effort, pair, noise)
+        found, deferred = in_its_frame(search, _for_velocities(rtol, noise), effort, pair, noise)
 
     valid = dense.every(jnp.isfinite(p.mean + q.mean)) & dense.every(jnp.isfinite(p.chol + q.chol))
     status = jnp.where(valid, found.status, jnp.int32(Status.INVALID_INPUT))
