@@ -19,18 +19,28 @@ from sklearn.pipeline import make_pipeline
 import jaxgm as gm
 from experiments.benchmarks.timing import duration, header, in_turns, row, run_part, timed
 
-# Of two means and two variances.
-BY_HAND = {
-    "kl": lambda m, v, n, w: (v / w + (m - n) ** 2 / w - 1 - jnp.log(v / w)).sum(-1) / 2,
-    "wasserstein": lambda m, v, n, w: ((m - n) ** 2 + (v**0.5 - w**0.5) ** 2).sum(-1) ** 0.5,
-    "bhattacharyya": lambda m, v, n, w: (
-        ((m - n) ** 2 / (v + w) + jnp.log((v + w) ** 2 / (4 * v * w))).sum(-1) / 4
-    ),
-    "covariance_distance": lambda m, v, n, w: ((jnp.log(v / w) ** 2).sum(-1) / 2) ** 0.5,
-    "diagonal_fisher_rao": lambda m, v, n, w: (
-        (2 * (jnp.arccosh(((m - n) ** 2 / 2 + v + w) / (2 * (v * w) ** 0.5)) ** 2).sum(-1)) ** 0.5
-    ),
-}
+def kl(m, v, n, w):
+    return (v / w + (m - n) ** 2 / w - 1 - jnp.log(v / w)).sum(-1) / 2
+
+
+def wasserstein(m, v, n, w):
+    return jnp.sqrt(((m - n) ** 2 + (jnp.sqrt(v) - jnp.sqrt(w)) ** 2).sum(-1))
+
+
+def bhattacharyya(m, v, n, w):
+    return ((m - n) ** 2 / (v + w) + jnp.log((v + w) ** 2 / (4 * v * w))).sum(-1) / 4
+
+
+def covariance_distance(m, v, n, w):
+    return jnp.sqrt((jnp.log(v / w) ** 2).sum(-1) / 2)
+
+
+def diagonal_fisher_rao(m, v, n, w):
+    angles = jnp.arccosh(((m - n) ** 2 / 2 + v + w) / (2 * jnp.sqrt(v * w)))
+    return jnp.sqrt(2 * (angles**2).sum(-1))
+
+
+BY_HAND = kl, wasserstein, bhattacharyya, covariance_distance, diagonal_fisher_rao
 
 
 def pipeline(rng):
@@ -57,13 +67,13 @@ def diagonal(rng):
 
     met, shapes = [], ((64, 64), (10_000, 64), (256, 4096))
     header("time over a hand-written line's", *(f"{n:,} pairs, k = {k:,}" for n, k in shapes))
-    for name, line in BY_HAND.items():
-        ratios, ours, theirs = [], jax.jit(getattr(gm, name)), jax.jit(line)
+    for line in BY_HAND:
+        ratios, ours, theirs = [], jax.jit(getattr(gm, line.__name__)), jax.jit(line)
         for x, pair in (draw(*shape) for shape in shapes):
             values, seconds = in_turns(partial(ours, *pair), partial(theirs, *x), rounds=15)
             np.testing.assert_allclose(*values, 1e-9)
             ratios.append(seconds[0] / seconds[1])
-        row(f"`{name}`", *(f"{ratio:.2f}" for ratio in ratios))
+        row(f"`{line.__name__}`", *(f"{ratio:.2f}" for ratio in ratios))
         met.append(max(ratios) <= 1.5)
 
     both = jax.jit(jax.vmap(jax.value_and_grad(gm.fisher_rao, (0, 1))))

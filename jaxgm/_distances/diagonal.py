@@ -54,11 +54,11 @@ def summed(body: Kernel) -> Kernel:
     """For one that is the sum of its one-dimensional case, or whose square is."""
 
     def kernel(*gaussians: DiagonalGaussian, **flags: bool) -> Array:
-        axes = (
-            Gaussian._unchecked(p.mean.reshape(1, -1), p.scale.reshape(1, 1, -1)) for p in gaussians
-        )
-        terms = body(*axes, **dict.fromkeys(flags, True)).reshape(gaussians[0].mean.shape)
-        return root_unless(flags.get("squared", True), dense.add_up(terms))
+        # Each axis of each pair gets a lane, in the order that they have in memory.
+        flat = jax.tree.map(lambda x: x.T.ravel(), gaussians)
+        axes = (Gaussian._unchecked(p.mean[None], p.scale[None, None]) for p in flat)
+        terms = body(*axes, **dict.fromkeys(flags, True)).reshape(gaussians[0].mean.shape[::-1])
+        return root_unless(flags.get("squared", True), terms.sum(1))
 
     return kernel
 

@@ -29,7 +29,8 @@ def kl(p: Gaussian, q: Gaussian) -> Array:
     """
     mean, chol = whiten(q, p)
     # The trace and the determinants, as terms that are each non-negative, so that nothing cancels.
-    diagonal = dense.add_up(exp_remainder(2 * log(abs(dense.diagonal(chol)))))
+    s = abs(dense.diagonal(chol))
+    diagonal = dense.add_up(exp_remainder(2 * log(s), (s - 1) * (s + 1)))
     below = dense.squared_norm(chol * (1 - dense.identity(chol)))
     return (diagonal + below + dense.squared_norm(mean)) / 2
 

@@ -12,6 +12,8 @@ PAIR = GAUSSIAN, GAUSSIAN
 
 def identity_if_same_covariance(p: Gaussian, q: Gaussian, a: Array) -> Array:
     """Clear the rounding from a matrix that is I for equal covariances, so that d(p, p) = 0."""
+    if len(a) == 1:  # x / x has none.
+        return a
     return dense.select(dense.equal(p.chol, q.chol), corrected(a, dense.identity(a)), a)
 
 

@@ -27,6 +27,8 @@ _NOISE = 4  # A singular value of fewer rounding errors of the largest is 0.
 
 def _bures_step(p: Gaussian, q: Gaussian) -> Array:
     """Lq Q - Lp, for the rotation Q that makes it least."""
+    if len(p.chol) == 1:
+        return jnp.copysign(q.chol, p.chol) - p.chol
     cross, _ = cross_factor(*factors(p, q))
     parts = svd(cross)
     rotation = identity_if_same_covariance(p, q, singular_map(jnp.ones_like, cross, parts))

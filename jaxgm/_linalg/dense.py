@@ -63,6 +63,8 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 
 def sum_of_products(a: Array, b: Array) -> Array:
     """Σᵢ a[i] b[i]."""
+    if len(a) == len(b) == 1:
+        return a[0] * b[0]
     return _unrolled_products(a, b) if _writes_out(a, b) else add_up(a * b)
 
 

@@ -205,6 +205,8 @@ def _(f: Elementwise, primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def singular_sum(f: Elementwise, a: Array, factors: SVD | None = None) -> Array:
     """Σ f(s) over the singular values of `a`, or NaN where rounding has spoiled it."""
+    if len(a) == 1 and factors is None:
+        return f(abs(a[0, 0]))
     factors = factors or svd(a)
     total = _singular_sum(f, a, factors)
     error = dense.dot(jnp.abs(derivative(f)(factors.s)), singular_value_error(a, factors))
