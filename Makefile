@@ -3,14 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint reference notebooks benchmark gpu
+.PHONY: demo test test-all lint reference notebooks benchmark gpu
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m experiments.demo
 
-test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+test: CHOSEN = -m "not thorough"
+test test-all: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup $(CHOSEN) $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -30,7 +31,7 @@ benchmark: $(VENV)/.has-experiments
 gpu: $(VENV)/.has-experiments
 	$(BIN)/python -m pip install --quiet "jax[cuda13]" torch
 	$(BIN)/python -m experiments.benchmarks.accelerator
-	$(MAKE) test
+	$(MAKE) test-all
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

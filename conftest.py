@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,17 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 # Linux gives a process 65,530 memory maps, and XLA crashes when it cannot have another. Each
 # compiled kernel takes three, and JAX keeps them all.
 MAPS, FREED_PAST, MOST_MAPS = Path("/proc/self/maps"), 40_000, 55_000
+
+
+THOROUGH = Path(__file__).parent / "tests/thorough.txt"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    patterns = [x for x in THOROUGH.read_text().splitlines() if x and not x.startswith("#")]
+    for item in items:
+        if any(re.match(pattern, item.name) for pattern in patterns):
+            item.add_marker("thorough")
 
 
 def pytest_unconfigure():

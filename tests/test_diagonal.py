@@ -61,6 +61,8 @@ def test_bad_input_is_named():
         gm.DiagonalGaussian.from_samples([[0, 1], [0, 2]])
     with pytest.raises(ValueError, match=r"`q` at batch index 0 .* is not diagonal"):
         gm.diagonal_fisher_rao(gm.DiagonalGaussian([0, 0], [1, 1]), wishart(0, 3, 2))
+    with pytest.raises(ValueError, match="needs full covariances"):
+        gm.barycenter(gm.DiagonalGaussian(np.zeros((100, 4096)), np.ones(4096)))
     with jax.enable_x64(False), pytest.raises(ValueError, match="`mean` needs float64"):
         gm.DiagonalGaussian(np.array([1e9 + 0.5]), np.ones(1))
     traced = jax.jit(gm.DiagonalGaussian)(np.zeros(2), np.array([[1, 1], [1, -1.0]]))

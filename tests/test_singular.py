@@ -83,6 +83,7 @@ def test_samples_and_density_keep_to_the_support():
     points = np.r_[draws[:3], Y[:1]]
     close(p.log_prob(points), scipy.logpdf(points), 1e-9)
     assert p.log_prob(points)[-1] == -np.inf
+    close(gm.interop.from_scipy(gm.interop.to_scipy(p)).log_prob(points), p.log_prob(points), 1e-9)
     close(p.marginal([3, 0]).cov, p.cov[np.ix_([3, 0], [3, 0])])
 
 

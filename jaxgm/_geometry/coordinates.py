@@ -80,20 +80,14 @@ def coordinates(p: Gaussian, v: Tangent) -> Array:
     return _pack(_rotation(p.chol), p, v)
 
 
-@host.direct()
-def _from_coordinates(p: Gaussian, c: Array) -> Tangent:
-    p, c = check.in_one_dtype((p, c))
-    return _unpack(_rotation(p.chol), p, c)
-
-
 def from_coordinates(p: Gaussian, c: ArrayLike) -> Tangent:
     """The velocity at `p` that has these `coordinates`."""
     check.instance("p", p, Gaussian)
     numbers = check.as_points(c, p.dtype, [p.dim * (p.dim + 3) // 2], p.batch_shape, "c")
     if not check.is_traced(numbers):
         check.refuse(~np.isfinite(np.asarray(numbers)).all(-1), "c", check.NOT_FINITE)
-    p = p.to_dense()
-    return _from_coordinates(p[None] if numbers.ndim > 1 and not p.batch_shape else p, numbers)
+    p, numbers = check.in_one_dtype((p.to_dense(), numbers))
+    return _unpack(_rotation(p.chol), p, numbers)
 
 
 @host.direct()

@@ -15,6 +15,8 @@ from . import build, check
 from .density import log_normal
 from .gaussian import Gaussian
 
+_MOST_DENSE = 2**30  # Numbers: 8 GiB in float64.
+
 
 def _matrix(diagonal: Any) -> Any:
     unit = np.eye(diagonal.shape[-1], dtype=bool)[(None,) * (diagonal.ndim - 1)]
@@ -68,6 +70,12 @@ class DiagonalGaussian(Gaussian, fields=("mean", "scale")):
 
     def to_dense(self) -> Gaussian:
         """The same with a full factor."""
+        if (entries := self.scale.size * self.dim) > _MOST_DENSE:
+            raise ValueError(
+                f"This needs full covariances, and their {entries:,} numbers are past the limit of "
+                f"{_MOST_DENSE:,}. Keep to diagonal Gaussians, and for their barycentres to "
+                "`diagonal_fisher_rao` or `wasserstein`."
+            )
         return Gaussian._unchecked(self.mean, self.chol)
 
     def _log_prob(self, x: Array) -> Array:

@@ -58,7 +58,7 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
     chol: Array
 
     def __new__(cls, *_: Any, allow_singular: bool = False, **__: Any) -> "Gaussian":
-        return super().__new__(SingularGaussian if allow_singular else cls)
+        return super().__new__(SingularGaussian if allow_singular and cls is Gaussian else cls)
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, *, allow_singular: bool = False) -> None:
         self._set(*build.from_matrix("cov", mean, cov, allow_singular))

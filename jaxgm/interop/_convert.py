@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime.files import needing
-from jaxgm._types import Gaussian, Mixture, check
+from jaxgm._types import Gaussian, Mixture, SingularGaussian, check
 from jaxgm.fit import Fit
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
@@ -70,7 +70,8 @@ def from_scipy(distribution: Any) -> Gaussian:
     from scipy import stats
 
     if isinstance(distribution, type(stats.multivariate_normal(0))):
-        return Gaussian(distribution.mean, distribution.cov)
+        flat = bool(distribution.cov_object.rank < distribution.dim)
+        return Gaussian(distribution.mean, distribution.cov, allow_singular=flat)
     is_norm = getattr(getattr(distribution, "dist", None), "name", None) == "norm"
     if not is_norm and not isinstance(distribution, getattr(stats, "Normal", ())):
         raise TypeError(f"`distribution` must be one of SciPy's normals, not {distribution!r}.")
@@ -86,6 +87,9 @@ def to_scipy(p: Gaussian) -> Any:
 
     if not isinstance(p, Gaussian) or p.batch_shape:
         raise ValueError("`p` must be a single gm.Gaussian. For a batch, convert each p[i].")
+    if isinstance(p, SingularGaussian):
+        mean, root = (np.asarray(x, np.float64) for x in (p.mean, p.factor))
+        return stats.multivariate_normal(mean, root @ root.T, allow_singular=True)
     factor = stats.Covariance.from_cholesky(np.asarray(p.chol, np.float64))
     return stats.multivariate_normal(np.asarray(p.mean, np.float64), factor)
 
@@ -125,4 +129,4 @@ def to_numpyro(p: Gaussian | Mixture) -> Any:
         return numpyro.MixtureSameFamily(numpyro.Categorical(p.weights), to_numpyro(p.components))
     if not isinstance(p, Gaussian):
         raise TypeError("`p` must be a gm.Gaussian, or a gm.Mixture of equal dimensions.")
-    return numpyro.MultivariateNormal(p.mean, scale_tril=p.chol)
+    return numpyro.MultivariateNormal(p.mean, scale_tril=p.to_dense().chol)

@@ -11,7 +11,7 @@ from jaxgm._linalg.scalars import epsilon, error_limit
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.devices import to_host
 from jaxgm._runtime.sizes import even_split, pool_rows
-from jaxgm._types import Gaussian, Mixture, as_batch, check
+from jaxgm._types import Gaussian, Mixture, SingularGaussian, as_batch, check
 from ._agreement import compare, recall, worst_inversion
 from ._measures import KINDS, Measure, components_of
 from ._report import NEIGHBOURS, Study
@@ -148,6 +148,8 @@ def run(
             f"A study needs one batch of 3 to {MAX_GAUSSIANS:,} items, not the batch shape "
             f"{gaussians.batch_shape}."
         )
+    if isinstance(gaussians, SingularGaussian):
+        gaussians = gaussians.to_dense()
     check.one_of("solver", solver, SOLVERS)
     kind = "gaussians" if isinstance(gaussians, Gaussian) else "mixtures"
     dims = (gaussians.dim,) if isinstance(gaussians, Gaussian) else gaussians.dims
