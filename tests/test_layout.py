@@ -52,7 +52,7 @@ def test_formulas_hold_no_tuning():
     tuned = {
         m.rpartition(".")[2] for m in formulas if IMPORTS[m] & tuning or "on_cpu" in SOURCES[m]
     }
-    assert tuned == {"shortcuts", "preconditioner", "values"}
+    assert tuned == {"shortcuts", "preconditioner", "values", "diagonal"}
     assert [m for m, text in SOURCES.items() if "default_backend" in text] == [
         "jaxgm._linalg.methods"
     ]

@@ -83,11 +83,16 @@ class Piece(NamedTuple):
         return jax.tree.unflatten(tree, map(np.concatenate, zip(*parts, strict=True)))
 
     def in_turn(
-        self, *kernels: Kernel, step: int = 0, lanes_for: Callable[[int], int] = sizes.lane_count
+        self,
+        *kernels: Kernel,
+        step: int = 0,
+        lanes_for: Callable[[int], int] = sizes.lane_count,
+        then_for: Callable[[int], int] = sizes.later_lanes,
     ) -> Any:
         """Each item from the first kernel that does not give it NaN, in NumPy.
 
         A kernel that no item reaches is never compiled. A call of one takes `step` items, or all.
+        The last two give the lanes, of the first kernel and of the rest, from an item's entries.
         """
         if len(kernels) == 1:
             lanes = lanes_for(entries_in(self.pools, 1))
@@ -95,7 +100,7 @@ class Piece(NamedTuple):
         with jax.debug_nans(False):
             results = self.in_turn(kernels[0], step=step, lanes_for=lanes_for)
         if len(left := np.flatnonzero(np.isnan(jax.tree.leaves(results)[0]))):
-            again = self.only(left).in_turn(*kernels[1:], step=step, lanes_for=sizes.later_lanes)
+            again = self.only(left).in_turn(*kernels[1:], step=step, lanes_for=then_for)
             jax.tree.map(lambda old, new: old.__setitem__(left, new), results, again)
         return results
 

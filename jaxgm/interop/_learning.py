@@ -266,7 +266,7 @@ class TangentSpace(TransformerMixin, BaseEstimator):
         return _solved(gm.coordinates(at, gm.log(at, items)))
 
     @_in_float64
-    def inverse_transform(self, X: ArrayLike) -> Gaussian:
+    def inverse_transform(self, X: Any) -> Gaussian:
         """The Gaussians that have these features."""
         check_is_fitted(self)
         return to_host(gm.exp(self.reference_, gm.from_coordinates(self.reference_, X)))

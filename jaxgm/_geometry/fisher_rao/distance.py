@@ -22,16 +22,13 @@ from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import (
     batched,
-    batched_scalar,
     directional_derivative,
-    in_one_pass,
     itemwise,
-    on_lanes,
 )
 from jaxgm._runtime.chunks import Kernel, run_whole
 from jaxgm._runtime.compiling import Bound
 from jaxgm._runtime.pieces import Job, Piece
-from jaxgm._types import DIAGONAL, GAUSSIAN, TANGENT, Gaussian, Tangent, alike, are_diagonal, check
+from jaxgm._types import GAUSSIAN, TANGENT, Gaussian, Tangent, alike, are_diagonal, check
 from . import diagonal, multistart, values
 from .geodesics import find, follower, solving
 from .multistart import Search
@@ -74,7 +71,7 @@ def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def _squared_distance(search: Search, rtol: float, p: Gaussian, q: Gaussian) -> Array:
     """Unless a derivative is asked for, the geodesic is neither polished nor kept."""
     if are_diagonal(p, q):
-        return batched_scalar(_of_diagonals(search, rtol), (DIAGONAL, DIAGONAL))(p, q)
+        return diagonal.of_batches(_of_dense(rtol), search, rtol)(p, q)
 
     def differentiable(p: Gaussian, q: Gaussian) -> Array:
         found = find(p, q, rtol)
@@ -83,18 +80,14 @@ def _squared_distance(search: Search, rtol: float, p: Gaussian, q: Gaussian) -> 
     return differentiated_as(differentiable, values.of_batches(search, rtol))(p, q)
 
 
-def _of_diagonals(search: Search, rtol: float, start: int = 0) -> Kernel:
-    """From the stage `start`. `single` is chosen to compile soon, so it gets no other."""
-    part = slice(start, 1 if search is multistart.single else None)
-    of_dense = Bound(on_lanes, Bound(_squared_distance, multistart.search, rtol))
-    return Bound(diagonal.squared_distance, of_dense, search, rtol, part)
+def _of_dense(rtol: float) -> Kernel:
+    return Bound(_squared_distance, multistart.search, rtol)
 
 
 def _on_piece(piece: Piece, pairs: int, squared: bool = False, rtol: float | None = None) -> Any:
     rtol = check.tolerance(rtol, piece.pools[0].dtype)
     if are_diagonal(*piece.pools):
-        kernels = _of_diagonals(multistart.single, rtol), _of_diagonals(multistart.search, rtol, 1)
-        squares = piece.in_turn(*map(in_one_pass, kernels))
+        squares = diagonal.of_piece(_of_dense(rtol), piece, rtol)
     else:
         squares = values.of_piece(piece, pairs, rtol)
     return squares if squared else np.sqrt(np.maximum(squares, 0))
