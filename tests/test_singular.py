@@ -72,6 +72,7 @@ def test_more_samples_than_variables_in_mixed_units():
     close(p.chol @ p.chol.mT, p.cov, 1e-10)
     close(gm.pairwise(gm.wasserstein, p)[0, 1] ** 2, squared_wasserstein(x, y[:40]), 1e-9)
     assert np.isfinite(gm.kl(p[0], p[1]))
+    close(gm.kl(fitted(x[:4]), p[0]), gm.kl(from_moments(x[:4]), p[0]), 1e-9)
 
 
 def test_samples_and_density_keep_to_the_support():

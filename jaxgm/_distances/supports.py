@@ -39,9 +39,10 @@ def _filled(p: SingularGaussian, q: SingularGaussian) -> tuple[Gaussian, Gaussia
     size = abs(p.mean) + abs(q.mean) + abs(p.factor).sum(1) + abs(q.factor).sum(1)
     of_p, of_q = Span.of(p.factor, size), Span.of(q.factor, size)
     spans = of_p.misses(q.factor) | of_q.misses(p.factor)
+    across_q = dense.select(spans, of_q, of_p._replace(used=of_q.used))
     return (
         Gaussian._unchecked(p.mean, of_p.filled(p.factor)),
-        Gaussian._unchecked(q.mean, dense.select(spans, of_q, of_p).filled(q.factor)),
+        Gaussian._unchecked(q.mean, across_q.filled(q.factor)),
         Apart(spans, of_p.parts(p.mean, q.mean) | of_q.parts(p.mean, q.mean)),
     )
 
