@@ -23,11 +23,9 @@ from .pair import whiten
 Way = Callable[[Kernel], Kernel]
 
 ALL = slice(None)
-_AXES_PER_DIGIT = 0.75  # In the first small pair. It serves variances within 10 times each other.
+_AXES_PER_DIGIT = 0.75  # In the first small pair, which serves variances of one magnitude.
 WIDER, _WIDEST = 24, 96  # The later ones.
 _WORTHWHILE = 0.65  # As a share of k.
-# A gradient errs by about the root of the rule's estimate, so it asks for this power of `rtol`.
-_FOR_GRADIENTS = 1.4
 
 
 def also_diagonal(way: Way) -> Way:
@@ -141,7 +139,7 @@ def by_few_axes(f: Invariant, rtol: float, p: Any, q: Any, part: slice = ALL) ->
         d2, pull_back = jax.vjp(f.smooth, *pair)
         return d2, *pull_back(jnp.ones_like(d2))
 
-    with_gradient = partial(_in_stages, partial(_gradient, f), rtol**_FOR_GRADIENTS, part)
+    with_gradient = partial(_in_stages, partial(_gradient, f), rtol, part)
     run = jax.custom_jvp(lambda *pair: _in_stages(partial(_value, f), rtol, part, *pair)[0])
 
     @run.defjvp
