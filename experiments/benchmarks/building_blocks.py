@@ -205,13 +205,13 @@ def mixture_dodson(rng, k):
     return lambda: gm.mixtures.dodson(*ours), "pyRiemann", theirs, equal
 
 
-def mixture_fisher_rao(rng, k):
+def mixture_paired_distance(rng, k):
     sides = [families.mixtures(rng, count(k, 0.0002), 3, k) for _ in range(2)]
     ours = [gm.Mixture(w, gm.Gaussian(*p)) for w, *p in sides]
     (w, *a), (v, *b) = sides
     solve = np.vectorize(baseline.fisher_rao, signature="(k),(k,k),(k),(k,k)->()")
     return (
-        lambda: gm.mixtures.fisher_rao(*ours),
+        lambda: gm.mixtures.paired_distance(*ours, pairing="position"),
         "baseline",
         lambda: 2 * np.arccos((np.sqrt(w * v) * np.cos(np.fmin(solve(*a, *b) / 2, np.pi))).sum(1)),
         equal,
@@ -223,7 +223,7 @@ CASES = {
     for f in (
         *(construction, from_samples, log_prob, sample, mean_distance, norm, bounds, shoot),
         *(wasserstein_barycenter, kmeans, mixture_log_prob, mixture_l2, mixture_kl_variational),
-        *(mixture_dodson, mixture_fisher_rao),
+        *(mixture_dodson, mixture_paired_distance),
     )
 }
 

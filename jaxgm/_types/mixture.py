@@ -10,11 +10,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgm._linalg.derivatives import corrected
-from jaxgm._linalg.scalars import epsilon, log_weighted_sum, nan_unless
+from jaxgm._linalg.scalars import epsilon, log_weighted_sum, nan_unless, weighted_terms
+from jaxgm._runtime import host
 from jaxgm._runtime.batching import itemwise
 from jaxgm._runtime.devices import whole
 from . import check
 from .batch import Batch
+from .conditional import as_values, conditional
 from .gaussian import GAUSSIAN, Gaussian
 
 Components = Gaussian | tuple[Gaussian, ...]
@@ -115,6 +117,45 @@ class Mixture(Batch, fields=("weights", "components")):
                 "`.components` in proportion to `.weights`."
             )
         return _sample(self, key, tuple(shape) if isinstance(shape, Sequence) else (shape,))
+
+    def marginal(self, axes: int | Sequence[int] | slice) -> "Mixture":
+        """The distribution of the variables `axes`, in that order."""
+        a = self._in_one_space("marginal")
+        return Mixture._unchecked(a.weights, a.components.marginal(axes))
+
+    def condition(self, axes: int | Sequence[int] | slice, values: ArrayLike) -> "Mixture":
+        """The distribution of the other variables, given that `axes` have these `values`.
+
+        `values` is [..., len(axes)], and its leading axes broadcast against the batch. This is
+        mixture regression: each weight is updated by how well its component explains the values.
+
+        >>> a = gm.Mixture([1, 1], gm.Gaussian([[0, 0], [20, 5]], [[1, 0.5], [0.5, 1]]))
+        >>> given = a.condition([0], [21])
+        >>> round(float(given.weights @ given.components.mean[:, 0]), 3)
+        5.5
+        """
+        a = self._in_one_space("condition")
+        given = as_values(values, axes, a.dims[0], a.dtype, a.batch_shape)
+        given = host.in_numpy(lambda x: x[..., None, :], given)
+        mean, chol, logs = conditional(a.components, axes, given)
+        weights = posterior(check.cast(a.weights, logs.dtype), logs)
+        return Mixture._unchecked(weights, Gaussian._unchecked(mean, chol))
+
+    def _in_one_space(self, method: str) -> "Mixture":
+        if not isinstance(self.components, Gaussian):
+            raise ValueError(f"`{method}` needs components of one dimension, not {self.dims}.")
+        return check.in_one_dtype(self)
+
+
+MIXTURE = Mixture._unchecked(1, Gaussian._unchecked(2, 3))  # The ranks of its leaves, in one space.
+
+
+def _updated(weights: Array, logs: Array) -> Array:
+    terms, _ = weighted_terms(shares(weights), logs)
+    return terms / terms.sum(-1, keepdims=True)
+
+
+posterior = itemwise(_updated, (1, 1))  # From weights and log likelihoods, both [..., m].
 
 
 @jax.jit

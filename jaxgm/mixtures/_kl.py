@@ -1,7 +1,7 @@
 """Estimates of the Kullback-Leibler divergence between mixtures."""
 
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from jaxgm._linalg.scalars import epsilon, exp_remainder, log_weighted_sum, non_
 from jaxgm._runtime.sizes import even_split
 from jaxgm._types import Mixture, check
 from ._arguments import crossed, in_one_space, zero_if_same
-from ._rule import log_ratio, points
+from ._rule import Rule, error_of, expectation, log_ratio, over_copies, rule
 
 Method = Literal["quadrature", "variational", "unscented", "monte_carlo"]
 # Draws are made this many at a time, so that memory does not grow with their number.
 _BLOCK = 32
+_POINTS = 64  # In each copy of the rule.
 _LEAST_DOUBT = 1e-3  # As a share. In many dimensions the copies can agree on a biased value.
 _LOG_RANGE = 50  # Past this a ratio changes nothing more, and would overflow.
 
@@ -31,11 +32,12 @@ def _variational(a: Mixture, b: Mixture) -> Array:
     return affinity(a) - affinity(b)
 
 
-def _quadrature(a: Mixture, b: Mixture) -> Array:
+def _quadrature(a: Mixture, b: Mixture) -> tuple[Array, Array]:
     """A blend of two integrals, in inverse proportion to their scatter over the rule's copies.
 
     With r = log (a / b), the first is ∫ a r, which is exact where r is quadratic. The second is
     ∫ (a r - a + b). That integrand is never negative, and is of second order for close mixtures.
+    The blend comes with its error.
     """
     in_a, in_b = log_ratio(a, b), log_ratio(b, a)
 
@@ -44,20 +46,17 @@ def _quadrature(a: Mixture, b: Mixture) -> Array:
         r = jnp.maximum(r, -_LOG_RANGE)
         return jax.nn.sigmoid(r) * exp_remainder(-r)
 
-    def mean(under: Mixture, values: Array) -> Array:
-        return (under.weights * values.mean(-1)).sum(-1)
+    def integrals(copy: Rule) -> tuple[Array, Array]:
+        r, mean = in_a(copy.points), partial(expectation, copy=copy)
+        return mean(a, r), mean(a, over_both(r)) + mean(b, over_both(-in_b(copy.points)))
 
-    @partial(jax.checkpoint, prevent_cse=False)
-    def one_copy(_: None, z: Array) -> tuple[None, tuple[Array, Array]]:
-        r = in_a(z)
-        return None, (mean(a, r), mean(a, over_both(r)) + mean(b, over_both(-in_b(z))))
-
-    direct, balanced = loops.scan(one_copy, None, points(a.dims[0]).astype(a.dtype))[1]
+    direct, balanced = over_copies(integrals, rule(a.dims[0], _POINTS, a.dtype))
     size = balanced.mean(0) + epsilon(direct)
     doubt, other_doubt = ((x / size[None]).var(0) for x in (direct, balanced))
     other_doubt += (_LEAST_DOUBT * balanced.mean(0) / size) ** 2
     share = other_doubt / (doubt + other_doubt + epsilon(direct) ** 2)
-    return non_negative(share * direct.mean(0) + (1 - share) * balanced.mean(0))
+    blend = share[None] * direct + (1 - share[None]) * balanced
+    return zero_if_same(a, b, non_negative(blend.mean(0))), error_of(blend)
 
 
 def _unscented(a: Mixture, b: Mixture) -> Array:
@@ -78,7 +77,7 @@ def _monte_carlo(a: Mixture, b: Mixture, key: Array, samples: int) -> Array:
 
 
 @declare(symmetric=False, squared=True)
-@each_item("method", "samples")
+@each_item("method", "samples", "return_error")
 def kl(
     a: Mixture,
     b: Mixture,
@@ -86,7 +85,8 @@ def kl(
     method: Method = "quadrature",
     key: Array | None = None,
     samples: int = 4096,
-) -> Array:
+    return_error: bool = False,
+) -> Any:
     """An estimate of KL(a‖b), in nats.
 
     Args:
@@ -94,7 +94,7 @@ def kl(
         b: the other.
         method: one of four. All but the first can be negative.
             "quadrature" integrates over 512 fixed points in each component of both mixtures, or
-            16k points if that is more. It is exact for single Gaussians, and 0 for equal densities.
+            32k points if that is more. It is exact for single Gaussians, and 0 for equal densities.
             "variational" (Hershey and Olsen, 2007) is far quicker, as it needs only the divergences
             between components. It is exact for single Gaussians, and never too low by more than
             the entropy of a's weights. It can be far too high where several components of `b`
@@ -105,10 +105,14 @@ def kl(
         key: a `jax.random` key, for "monte_carlo". Every pair of a batch uses the same draws.
         samples: the least number of draws for each component of `a`, in opposite pairs. The
             standard error is at most σ √(2 / samples), where σ is the deviation of log (a / b).
+        return_error: for "quadrature", give the value and an estimate of its error.
     """
     a, b = in_one_space("kl", a=a, b=b)
     if check.one_of("method", method, get_args(Method)) == "quadrature":
-        return zero_if_same(a, b, _quadrature(a, b))
+        value, error = _quadrature(a, b)
+        return (value, error) if return_error else value
+    if return_error:
+        raise ValueError(f'Only "quadrature" estimates its error, not "{method}".')
     if method == "variational":
         terms = _variational(a, b)
     elif method == "unscented":

@@ -14,10 +14,10 @@ from jaxgm._linalg.scalars import (
     nan_unless,
     non_negative,
     root_unless,
-    weighted_terms,
 )
 from jaxgm._runtime.batching import batched
 from jaxgm._types import Gaussian, Mixture, check
+from jaxgm._types.mixture import MIXTURE, posterior
 from ._arguments import aligned, crossed, in_one_space, zero_if_same
 
 
@@ -49,8 +49,7 @@ def _gaps_on_lanes(*lanes: Mixture) -> tuple[Array, ...]:
         return tuple(x.astype(jnp.float32) for x in _gaps(*aligned(a=wide[0], b=wide[1])))
 
 
-_MIXTURE = Mixture._unchecked(1, Gaussian._unchecked(2, 3))
-_gaps_in_float64 = batched(_gaps_on_lanes, (_MIXTURE, _MIXTURE))
+_gaps_in_float64 = batched(_gaps_on_lanes, (MIXTURE, MIXTURE))
 
 
 def _accurate_gaps(a: Mixture, b: Mixture) -> tuple[Array, ...]:
@@ -100,8 +99,7 @@ def _responsibility(a: Mixture, q: Gaussian | Array) -> Array:
         logs = divergences.log_overlap(a.components, q[..., None])
     else:
         logs = a.components.log_prob(q[..., None, :])
-    terms, _ = weighted_terms(a.weights, logs)
-    return terms / terms.sum(-1, keepdims=True)
+    return posterior(a.weights, logs)
 
 
 def responsibility(a: Mixture, q: Gaussian | ArrayLike) -> Array:

@@ -1,6 +1,7 @@
-"""Distances between mixtures whose components are paired by position."""
+"""Distances between mixtures whose components are paired."""
 
 from functools import partial
+from typing import Literal, get_args
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,9 +10,13 @@ from jaxgm._distances import dodson as of_gaussians
 from jaxgm._distances.formula import each_item, formula
 from jaxgm._distances.traits import declare
 from jaxgm._geometry.fisher_rao import distance as shortest
-from jaxgm._linalg.scalars import epsilon, root, root_unless
-from jaxgm._types import Mixture
-from ._arguments import aligned, by_component
+from jaxgm._linalg.scalars import nan_unless, root, root_unless
+from jaxgm._types import Mixture, check
+from ._arguments import Group, aligned, by_component, by_dimension, crossed
+from ._join import squared_join
+from ._pairing import best_pairing, padded
+
+Pairing = Literal["best", "position"]
 
 _squared_mahalanobis = formula()(of_gaussians.squared_mahalanobis)
 
@@ -60,56 +65,47 @@ def dodson(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     return d**2 if squared else d
 
 
-def _squared_sine(t: Array) -> Array:
-    """sin² √t, smooth through 0."""
-    near = t < epsilon(t) ** (1 / 3)
-    series = t * (1 - t * (1 / 3 - t * 2 / 45))
-    return jnp.where(near, series, jnp.sin(jnp.sqrt(jnp.where(near, 1, t))) ** 2)
+def _squared_under_best(a: Mixture, b: Mixture) -> Array:
+    def partners(group: Group) -> tuple[Array, Array, Array]:
+        table = shortest.fisher_rao(*crossed(group.a, group.b), squared=True)
+        w, v, table = padded(group.a.weights, group.b.weights, table)
+        column = best_pairing(w, v, table)
+        squares = jnp.take_along_axis(table, column[..., None], -1)[..., 0]
+        v = jnp.take_along_axis(jnp.broadcast_to(v, column.shape), column, -1)
+        w, v = w * group.weight_in_a[..., None], v * group.weight_in_b[..., None]
+        return (
+            jnp.broadcast_to(w, v.shape),
+            v,
+            nan_unless(table.sum((-2, -1))[..., None] >= 0, squares),
+        )
 
-
-def _squared_angle(sine: Array, cosine: Array) -> Array:
-    """θ², from sin² θ and cos² θ, smooth through 0."""
-    near = sine < epsilon(sine) ** (1 / 3) * cosine
-    t = sine / jnp.where(near, cosine, 1)
-    angle = jnp.arctan2(jnp.sqrt(jnp.where(near, 1, sine)), root(cosine))
-    return jnp.where(near, t * (1 - t * (2 / 3 - t * 23 / 45)), angle**2)
-
-
-def squared_join(w: Array, v: Array, squares: Array) -> Array:
-    """The squared distance for weights w and v, and squared distances between the components.
-
-    It is in quarter angles, where every term is non-negative, so a short distance keeps its digits.
-    """
-    if w.shape[-1] == 1:
-        return (w * v * squares)[..., 0]
-    both = (w > 0) & (v > 0)
-    root_w, root_v = (jnp.sqrt(jnp.where(both, x, 1)) for x in (w, v))
-    apart = jnp.where(both, ((w - v) / (root_w + root_v)) ** 2, w + v)
-    shared = 4 * jnp.where(both, root_w * root_v, 0)
-    quarter = jnp.minimum(squares / 16, jnp.pi**2 / 4)
-    sine = _squared_sine(quarter)
-    # 1 - sin² would lose the digits of a distance near its maximum.
-    wide = sine > 0.5
-    cosine = jnp.where(wide, jnp.cos(jnp.sqrt(jnp.where(wide, quarter, 1))) ** 2, 1 - sine)
-    return 16 * _squared_angle(*((apart + shared * x).sum(-1) for x in (sine, cosine)))
+    parts = zip(*map(partners, by_dimension(*aligned(a=a, b=b))), strict=True)
+    return squared_join(*(jnp.concatenate(part, -1) for part in parts))
 
 
 @declare(symmetric=True)
-@each_item("squared")
-def fisher_rao(a: Mixture, b: Mixture, squared: bool = False) -> Array:
-    """The Fisher-Rao distance between mixtures in which a draw reveals its component.
+@each_item("squared", "pairing")
+def paired_distance(
+    a: Mixture, b: Mixture, squared: bool = False, *, pairing: Pairing = "best"
+) -> Array:
+    """The Fisher-Rao distance if a draw revealed its component: an upper bound on `fisher_rao`.
 
-    d = 2 arccos Σ √(wᵃ wᵇ) cos min(dᵢ / 2, π), with dᵢ the distance between the i-th components. It
-    is at most 2π, except that one component gives d₁. For mixtures whose components overlap in one
-    space, it bounds their own Fisher-Rao distance from above.
+    d = 2 arccos Σ √(wᵃ wᵇ) cos min(dᵢ / 2, π), with dᵢ the distance between the i-th partners. It
+    is at most 2π, except that one component gives d₁.
 
-    At a weight that is zero in one mixture only, the slope is infinite. The gradient leaves out
+    `pairing` is "best", the one that gives the least distance, or "position". Partners have equal
+    dimensions. Under "best" the counts may differ, and a component that is left over fades out.
+
+    At a weight that is zero in one partner only, the slope is infinite. The gradient leaves out
     that term, √(wᵃ wᵇ).
 
     >>> p = gm.Gaussian([[0], [5]], [[1]])
-    >>> round(float(gm.mixtures.fisher_rao(gm.Mixture([1, 0], p), gm.Mixture([0, 1], p))), 4)
+    >>> a, b = gm.Mixture([1, 0], p), gm.Mixture([0, 1], p)
+    >>> round(float(gm.mixtures.paired_distance(a, b, pairing="position")), 4)
     3.1416
     """
+    if check.one_of("pairing", pairing, get_args(Pairing)) == "best":
+        return root_unless(squared, _squared_under_best(a, b))
     a, b = _paired(a, b)
     squares = by_component(partial(shortest.fisher_rao, squared=True), a, b)
     return root_unless(squared, squared_join(a.weights, b.weights, squares))

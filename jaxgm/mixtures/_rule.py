@@ -4,40 +4,75 @@ import itertools
 from collections.abc import Callable
 from functools import cache
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxgm._distances.pair import PAIR, whiten
+from jaxgm._linalg import loops
 from jaxgm._linalg.methods import precise_einsum
-from jaxgm._linalg.scalars import log_weighted_sum
+from jaxgm._linalg.scalars import log_weighted_sum, root
 from jaxgm._runtime.batching import batched
 from jaxgm._types import Mixture
 from jaxgm._types.density import log_normal
 from ._arguments import crossed
 
-_COPIES, _POINTS = 4, 64
+COPIES = 8
+_STANDARD_ERRORS = 3  # In an estimate of the error.
 
 _whiten = batched(whiten, PAIR)
 
 
+class Rule(NamedTuple):
+    """Copies of a rule for N(0, I). Each integrates cubics exactly.
+
+    Attributes:
+        points: [copies, s, k]. The rule takes these, and then their negatives.
+        masses: [copies, 2s], which sum to 1 in each copy.
+    """
+
+    points: Any
+    masses: Any
+
+
 @cache
-def points(k: int) -> np.ndarray:
-    """[copies, s, k]. With their negatives, each copy integrates cubics under N(0, I) exactly.
+def rule(k: int, size: int, dtype: np.dtype, copies: int = COPIES) -> Rule:
+    """With `size` points in each copy, or 4k if that is more.
 
     They are even along the first axis, and multiples of the roots of primes along the rest
     (Richtmyer's sequence). The copies interleave, so their scatter estimates the error.
     """
     primes = (p for p in itertools.count(2) if all(p % q for q in range(2, int(p**0.5) + 1)))
-    total = _COPIES * max(_POINTS, 2 * k)
+    total = copies * max(size // 2, 2 * k)
     places = np.arange(total)[:, None] + 0.5
     steps = np.sqrt(list(itertools.islice(primes, k - 1)))
     cube = np.c_[(1 + places / total) / 2, places * steps % 1]
-    z = np.vectorize(NormalDist().inv_cdf)(cube).reshape(-1, _COPIES, k).swapaxes(0, 1)
+    z = np.vectorize(NormalDist().inv_cdf)(cube).reshape(-1, copies, k).swapaxes(0, 1)
+    # Drawn with a variance of 1 + 2/k and weighted back, they reach the tails that squares weigh.
+    masses = np.exp(-(z * z).mean(-1, keepdims=True))
+    masses /= masses.sum(1, keepdims=True)
     # The nearest points whose second moments are exact.
-    u, _, v = np.linalg.svd(z, full_matrices=False)
-    return u @ v * z.shape[1] ** 0.5
+    u, _, v = np.linalg.svd(z * masses**0.5, full_matrices=False)
+    return Rule((u @ v / masses**0.5).astype(dtype), np.tile(masses[..., 0] / 2, 2).astype(dtype))
+
+
+def over_copies(integral: Callable[[Rule], Any], copies: Rule) -> Any:
+    """The `integral` by each copy, along a new first axis. One copy is in memory at a time."""
+    one = jax.checkpoint(lambda _, copy: (None, integral(copy)), prevent_cse=False)
+    return loops.scan(one, None, copies)[1]
+
+
+def error_of(by_copy: Array) -> Array:
+    """An estimate of the error in the mean over the copies."""
+    return _STANDARD_ERRORS * root(by_copy.var(0, ddof=1) / len(by_copy))
+
+
+def expectation(a: Mixture, values: Array, copy: Rule) -> Array:
+    """Under `a`, from the values [..., m, 2s] at the points of each component."""
+    return (a.weights * precise_einsum("...s,s->...", values, copy.masses)).sum(-1)
 
 
 def log_ratio(a: Mixture, b: Mixture) -> Callable[[Array], Array]:

@@ -15,14 +15,14 @@ from jaxgm._linalg.derivatives import with_derivative_of
 from jaxgm._linalg.scalars import nan_unless, root_unless
 from jaxgm._runtime.batching import batched, batched_in_passes
 from jaxgm._types import Gaussian, Mixture
-from ._arguments import crossed, in_one_space
+from ._arguments import chosen, crossed, in_one_space
 from ._simplex import Tree, optimal_tree, tree_flows
 
 Ground = Callable[[Gaussian, Gaussian], Array]
 
 MAX_CELLS = 2**22  # Pairs of components. A pivot looks at them all.
 
-_optimal_tree = batched_in_passes(lambda _, *lanes: (optimal_tree(*lanes), None), (2, 1, 1))
+cheapest_tree = batched_in_passes(lambda _, *lanes: (optimal_tree(*lanes), None), (2, 1, 1))
 _tree_flows = batched(tree_flows, (1, 1, 1, 1, 1))
 
 
@@ -42,7 +42,7 @@ def _costs(ground: Ground, p: Gaussian, q: Gaussian) -> Array:
     return cost.astype(p.dtype)
 
 
-def _solve(a: Mixture, b: Mixture, ground: Ground) -> tuple[Array, Array, Array, Array]:
+def cells(a: Mixture, b: Mixture, ground: Ground) -> tuple[Array, Array, Array, Array]:
     """The rows, columns, flows and costs of the m + n cells that can carry mass.
 
     The flows have their derivative in the weights. The costs have none.
@@ -56,22 +56,12 @@ def _solve(a: Mixture, b: Mixture, ground: Ground) -> tuple[Array, Array, Array,
             "Merge some with `reduce`."
         )
     table = lax.stop_gradient(_costs(ground, *lax.stop_gradient(crossed(a, b))))
-    tree: Tree = _optimal_tree(table, a.weights, b.weights)
+    tree: Tree = cheapest_tree(table, a.weights, b.weights)
     linear = _tree_flows(tree.out, tree.back, tree.visit, a.weights, b.weights)
     flow = with_derivative_of(nan_unless(tree.flow >= 0, linear), tree.flow)
     row, column = tree.row, tree.column - m
     cost = jnp.take_along_axis(table.reshape(*table.shape[:-2], m * n), row * n + column, -1)
     return row, column, flow, cost
-
-
-def _chosen(p: Gaussian, index: Array) -> Gaussian:
-    """The components that `index` [..., s] names in each mixture."""
-    return jax.tree.map(
-        lambda x: jnp.take_along_axis(
-            x, lax.expand_dims(index, range(index.ndim, x.ndim)), index.ndim - 1
-        ),
-        p,
-    )
 
 
 @declare(symmetric=True)
@@ -91,9 +81,9 @@ def transport(
     3.0
     """
     a, b = in_one_space("transport", a=a, b=b)
-    row, column, flow, cost = _solve(a, b, ground)
+    row, column, flow, cost = cells(a, b, ground)
     # Only the cells of the plan are differentiated.
-    again = _costs(ground, _chosen(a.components, row), _chosen(b.components, column))
+    again = _costs(ground, chosen(a.components, row), chosen(b.components, column))
     # At a distance of 0 there is a corner in the weights, and only the slope 0 suits every side.
     flow = jnp.where((flow * cost).sum(-1, keepdims=True) == 0, lax.stop_gradient(flow), flow)
     return root_unless(squared, (flow * with_derivative_of(again, cost)).sum(-1))
@@ -106,7 +96,7 @@ def transport_plan(a: Mixture, b: Mixture, *, ground: Ground = wasserstein) -> A
     At most m + n - 1 entries are not zero. If several plans tie, it is one of them.
     """
     a, b = in_one_space("transport_plan", a=a, b=b)
-    row, column, flow, _ = _solve(a, b, ground)
+    row, column, flow, _ = cells(a, b, ground)
     batch = [i[..., None] for i in jnp.indices(flow.shape[:-1], sparse=True)]
     plan = jnp.zeros((*flow.shape[:-1], a.n_components, b.n_components), flow.dtype)
     failed = jnp.isnan(flow).any(-1)[..., None, None]

@@ -15,7 +15,7 @@ from jaxgm._distances.wasserstein import wasserstein
 from jaxgm._geometry.fisher_rao.distance import fisher_rao
 from jaxgm._geometry.shooting import shoot
 from jaxgm._types import Gaussian, Mixture
-from jaxgm.mixtures._paired import squared_join
+from jaxgm.mixtures._join import squared_join
 
 Measure = Callable[[Any, Any], Array | np.ndarray]
 

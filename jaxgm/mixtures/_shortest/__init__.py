@@ -1,0 +1,1 @@
+"""The shortest path among mixtures. docs/mathematics.md has the method."""

@@ -1,0 +1,127 @@
+"""The Fisher metric of mixtures, along a path."""
+
+from collections.abc import Callable
+from functools import cache, reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxgm._linalg import dense
+from jaxgm.mixtures._rule import Rule
+
+Path = Callable[[Array], tuple[Array, Array, Array]]
+
+
+@cache
+def times(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss's nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return ((1 + nodes) / 2).astype(dtype), (weights / 2).astype(dtype)
+
+
+@jax.custom_vjp
+def _product(a: Array, b: Array) -> Array:
+    """Of matrices on lanes. JAX's own reverse rule has sums that XLA runs five times slower."""
+    return dense.matmul(a, b)
+
+
+_product.defvjp(
+    lambda a, b: (dense.matmul(a, b), (a, b)),
+    lambda ab, g: (
+        dense.matmul(g, dense.transpose(ab[1])),
+        dense.matmul(dense.transpose(ab[0]), g),
+    ),
+)
+
+
+@jax.custom_vjp
+def _invert(a: Array) -> Array:
+    return dense.invert_lower(a)
+
+
+_invert.defvjp(
+    lambda a: (inverse := dense.invert_lower(a), dense.transpose(inverse)),
+    lambda x, g: (-dense.matmul(x, dense.matmul(g, x)),),
+)
+
+
+def _weighed(logs: Array, scores: Array) -> tuple[Array, Array]:
+    """The mean of the scores under the responsibilities, and those, along the first axis."""
+    odds = jnp.exp(logs - reduce(jnp.maximum, list(logs))[None])
+    total = dense.add_up(odds)
+    return dense.add_up(odds * scores) / total, odds / total[None]
+
+
+@jax.custom_jvp
+def _mean_score(logs: Array, scores: Array) -> Array:
+    return _weighed(logs, scores)[0]
+
+
+@_mean_score.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    mean, shares = _weighed(*primals)
+    return mean, (shares * ((primals[1] - mean[None]) * tangents[0] + tangents[1])).sum(0)
+
+
+def squared_speeds(
+    path: Path, t: ArrayLike, spans: ArrayLike
+) -> tuple[Callable[[Rule], Array], Array]:
+    """∫ ṗ² / p at the times `t` by a copy of the rule, and its value if draws had labels.
+
+    A component's score is sᵢ = ∂ₜ log (wᵢ pᵢ). The mixture's is their mean under the
+    responsibilities. The labelled value, Σ wᵢ E sᵢ², has a closed form. The rule gives only the
+    ratio of the two, so it is exact for components that do not overlap.
+    """
+    t, spans = jnp.asarray(t), jnp.asarray(spans)
+    (w, *factors), (dw, *rates) = jax.jvp(path, (t,), (jnp.ones_like(t),))
+    m, size = len(w), len(factors[0])
+    base, local, base_rate, local_rate = (x.reshape(size, size, -1) for x in factors + rates)
+    # Where a weight touches 0 the speed dips briefly. A node there must not stand for its span.
+    rate = dw / jnp.sqrt(w)
+    w = jnp.hypot(w, (rate * spans[None] / 4) ** 2)
+    g, growth = _product(base, local), (rate / jnp.sqrt(w)).ravel()
+    inverse = _invert(g)
+    velocity = _product(inverse, _product(base_rate, local) + _product(base, local_rate))
+    identity = dense.identity(g)
+    corner = identity[:1] * identity[:, :1]
+    labelled = growth**2 + ((1 + identity) * velocity**2).sum((0, 1))
+    labelled = (w * labelled.reshape(w.shape)).sum(0)
+    # A component's log density and its score are quadratic forms in (1, y), for its own whitened y.
+    level = jnp.log(w).ravel() - jnp.log(abs(dense.diagonal(g))).sum(0)
+    own = velocity + corner * (growth - dense.diagonal(velocity).sum(0))[None, None]
+
+    def spread(x: Array, axis: int) -> Array:
+        """To the lanes [j, i, times], for the points of component i under the density of j."""
+        x = jnp.expand_dims(x.reshape(*x.shape[:2], m, -1), axis)
+        return lax.collapse(jnp.broadcast_to(x, (*x.shape[:2], m, m, len(t))), 2)
+
+    relative = _product(spread(inverse, 3), spread(g, 2))
+    scores = _product(dense.transpose(relative), _product(spread(own, 3), relative))
+    logs = corner * spread(level[None, None], 3) - _product(dense.transpose(relative), relative) / 2
+
+    def by(copy: Rule) -> Array:
+        z = jnp.concatenate([copy.points, -copy.points]).T
+        z = jnp.concatenate([jnp.ones_like(z[:1]), z])
+        monomials = lax.collapse(z[:, None] * z[None], 0, 2)
+
+        def at_points(forms: Array) -> Array:
+            return (lax.collapse(forms, 0, 2).T @ monomials).reshape(-1, w.size, z.shape[1])
+
+        mean = _mean_score(at_points(logs), at_points(scores))
+        hidden, shown = (
+            (w * (x**2 @ copy.masses).reshape(w.shape)).sum(0) for x in (mean, at_points(own)[0])
+        )
+        return labelled * hidden / jnp.where(shown > 0, shown, 1)
+
+    return by, labelled
+
+
+def on_sphere(length: Array) -> Array:
+    """From the length of a path whose total mass is free, that among mixtures of mass 1.
+
+    The first is a chord of the second, on a sphere of radius 2.
+    """
+    return 4 * jnp.arcsin(jnp.minimum(length / 4, 1))

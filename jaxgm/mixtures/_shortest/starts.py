@@ -1,0 +1,107 @@
+"""The routes that the search starts from."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgm._runtime.chunks import rows_of
+from jaxgm._types import Mixture
+from jaxgm.mixtures._join import squared_join
+from jaxgm.mixtures._pairing import ALL_TRIED, best_pairing, padded, permutations
+from .frame import Frame
+from .path import Bend, Route, arch, end_weights, unbent
+
+_PAIRINGS = 6  # All that three components have.
+_STAGGER = 1.5  # The first and last slots then cross at about t = 1/3 and t = 2/3.
+_LEAST_PORTION = 1e-3  # Of the claim that a slot would have if its ends were equal.
+
+
+def first_equal(a: Mixture) -> Array:
+    """[m]: for each component, the first that is equal to it."""
+    flat = jnp.concatenate([a.components.mean, lax.collapse(a.components.chol, 1)], 1)
+    return (flat[:, None] == flat[None]).all(-1).argmax(0).astype(jnp.int32)
+
+
+def _merged(a: Mixture) -> Array:
+    """The weights, with those of equal components given to the first. That frees the others."""
+    return jnp.zeros_like(a.weights).at[first_equal(a)].add(a.weights)
+
+
+def _pairings(w: Array, v: Array, squares: Array) -> Array:
+    """[count, m]: all of them, or else the best and those that one exchange makes of it."""
+    m = len(w)
+    if m <= ALL_TRIED:
+        return jnp.asarray(permutations(m))
+    exchanges = np.tile(np.arange(m), (1 + m * (m - 1) // 2, 1))
+    for row, (i, j) in zip(exchanges[1:], itertools.combinations(range(m), 2), strict=True):
+        row[[i, j]] = j, i
+    return best_pairing(w, v, squares)[exchanges]
+
+
+def _route(w: Array, v: Array, squares: Array, column: Array) -> Route:
+    """A slot with no weight at one end takes part of the nearest component there. No matrices."""
+    row = jnp.arange(len(w), dtype=column.dtype)
+    nearest_row = jnp.where(w[:, None] > 0, squares, jnp.inf).argmin(0).astype(row.dtype)
+    nearest_column = jnp.where(v[None] > 0, squares, jnp.inf).argmin(1).astype(row.dtype)
+    live = jnp.stack([w, v[column]]) > 0
+    row, column = (
+        jnp.where(~live[0] & live[1], nearest_row[column], row),
+        jnp.where(live[0] & ~live[1], nearest_column[row], column),
+    )
+    weights, distances = jnp.stack([w[row], v[column]]), jnp.sqrt(squares[row, column])
+    distances = jnp.where(live.any(0), distances, 2 * jnp.pi)  # An empty slot need not move.
+    # These portions give the least closed-form distance.
+    closeness = jnp.cos(jnp.minimum(distances, jnp.pi) / 2) ** 2 + _LEAST_PORTION
+    portions = jnp.log(jnp.where(weights > 0, weights, 1)[::-1] * closeness[None])
+    return Route(jnp.stack([row, column]), weights, portions, distances, distances, distances)
+
+
+def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route, Array]:
+    """Those that are shortest in closed form, in order, and their squared lengths."""
+    w, v, squares = padded(_merged(a), _merged(b), squares)
+    tried = jax.vmap(lambda column: _route(w, v, squares, column))(_pairings(w, v, squares))
+    lengths = squared_join(*jax.vmap(end_weights, out_axes=1)(tried), tried.distances**2)
+    # Pairings that differ only in their empty slots are one route.
+    cells = jnp.where(
+        tried.weights.sum(1) > 0, tried.sources[:, 0] * len(w) + tried.sources[:, 1], -1
+    )
+    cells = jnp.sort(cells)
+    repeats = jnp.tril((cells[:, None] == cells[None]).all(-1), -1).any(1)
+    lengths = jnp.where(repeats, jnp.inf, lengths)
+    order = jnp.argsort(lengths)[:_PAIRINGS]
+    best = rows_of(tried, order)
+    ends = jnp.stack(
+        [
+            frame.enter(x.components).take(best.sources[:, i], 0, mode="clip")
+            for i, x in enumerate((a, b))
+        ],
+        1,
+    )
+    arches = jax.vmap(jax.vmap(arch, (1, 0), 1))(ends, best.distances)
+    return best._replace(ends=ends, arch=arches), lengths[order]
+
+
+def staggered(route: Route, amount: Array | float) -> Bend:
+    """The slots cross one after another: the shortest last if `amount` is above 0, or else first."""
+    m, bend = len(route.distances), unbent(route)
+    haste = amount * jnp.linspace(-1, 1, m, dtype=route.ends.dtype)
+    haste = haste[jnp.argsort(jnp.argsort(route.distances))]
+    return bend._replace(fading=bend.fading.at[0].set(jnp.stack([-haste, haste])))
+
+
+def starts(
+    a: Mixture, b: Mixture, frame: Frame, squares: Array
+) -> tuple[Route, Bend, Array, Array]:
+    """Routes and bends, which of them are worth a search, and the least squared closed form.
+
+    Far mixtures gain if their components cross one at a time, while those that stay fill the gap.
+    So past a distance of π, the last two starts stagger the first, in one order and in the other.
+    """
+    routes, lengths = _routes(a, b, frame, squares)
+    amounts = np.r_[np.zeros(len(lengths)), _STAGGER, -_STAGGER].astype(a.dtype)
+    routes = rows_of(routes, np.r_[: len(lengths), 0, 0])
+    wanted = jnp.concatenate([lengths < jnp.inf, jnp.full(2, lengths[0] > jnp.pi**2)])
+    return routes, jax.vmap(staggered)(routes, amounts), wanted, lengths[0]
