@@ -44,7 +44,7 @@ REFERENCES = [
     ),
 ]
 # Components and dimensions. Each shape is compiled.
-SHAPES = (2, 1), (5, 1), (3, 2), (4, 3), (5, 4), (2, 5), (4, 6), (2, 7), (3, 8), (5, 8)
+SHAPES = (2, 1), (5, 1), (3, 2), (5, 3), (4, 4), (2, 5), (3, 6), (2, 7), (2, 8), (5, 8)
 _THOROUGH = {
     path: {"TERMS": 12},
     search: {"_TIMES": 48, "_CHECK_TIMES": 64, "_POINTS": 96, "_HOPE": 20, "_MAX_ROUNDS": 150},
@@ -100,7 +100,8 @@ def references():
 
 
 def metric(pairs=1000):
-    """The pairs are the sides of triangles. Each is solved again, swapped and in another order."""
+    """The pairs are the sides of triangles. One side of each is solved again, swapped and in
+    another order."""
     print("| m, k | pairs | converged | in bounds | same again | triangles | error | d / lower |")
     print("|---" * 8 + "|")
     n = -(-pairs // (3 * len(SHAPES)))
@@ -109,12 +110,12 @@ def metric(pairs=1000):
         a = random(rng, 3 * n, m, k)[np.arange(3 * n).reshape(3, n)]
         b, order = a[[1, 2, 0]], np.roll(np.arange(m), 1)
         d, error = map(np.asarray, mx.solve(a, b)[:2])
-        again = mx.fisher_rao(jax.tree.map(lambda x, i=order: np.asarray(x)[:, :, i], b), a)
+        again = mx.fisher_rao(jax.tree.map(lambda x, i=order: np.asarray(x)[:, i], b[0]), a[0])
         lower, upper = map(np.asarray, mx.bounds(a, b))
         shares = [
             np.isfinite(d),
             (lower - error <= d) & (d <= upper + error),
-            abs(again - d) <= error,
+            abs(again - d[0]) <= error[0],
             2 * d <= d.sum(0) + error,
         ]
         cells = [f"{m}, {k}", d.size, *(x.sum() for x in shares)]

@@ -58,12 +58,22 @@ def by_component(f: Callable[..., Array], *mixtures: Mixture) -> Array:
 
 
 class Group(NamedTuple):
-    """The components of one dimension, as mixtures of their own, and their total weights."""
+    """The components of one dimension, as mixtures of equal counts, and their total weights."""
 
     a: Mixture
     b: Mixture
     weight_in_a: Array
     weight_in_b: Array
+
+
+def _filled_up(a: Mixture, count: int) -> Mixture:
+    """With weightless copies of its first component."""
+    own = np.arange(count) < a.n_components
+    index = np.where(own, np.arange(count), 0)
+    weights = a.weights[..., index] * lax.expand_dims(own, range(a.weights.ndim - 1)).astype(
+        a.dtype
+    )
+    return a if own.all() else Mixture._unchecked(weights, a.components[..., index])
 
 
 def by_dimension(a: Mixture, b: Mixture) -> list[Group]:
@@ -84,8 +94,12 @@ def by_dimension(a: Mixture, b: Mixture) -> list[Group]:
         own = shares(jnp.where(total[..., None] == 0, 1, weights))
         return Mixture._unchecked(own, stacked([x.components[i] for i in places])), total
 
-    parts = (zip(part(a, k), part(b, k), strict=True) for k in dims)
-    return [Group(*mixtures, *weights) for mixtures, weights in parts]
+    def group(k: int) -> Group:
+        (x, w), (y, v) = part(a, k), part(b, k)
+        count = max(x.n_components, y.n_components)
+        return Group(_filled_up(x, count), _filled_up(y, count), w, v)
+
+    return list(map(group, dims))
 
 
 def chosen(p: Gaussian, index: Array) -> Gaussian:

@@ -9,6 +9,8 @@ from jax import Array
 
 from jaxgm._linalg.scalars import epsilon, root
 
+JUMP = 2 * jnp.pi  # A component with so far to go fades out, and then in at the other end.
+
 
 def _squared_sine(t: Array) -> Array:
     """sin² √t, smooth through 0."""
@@ -59,9 +61,9 @@ def along_chord(leaving: Array, arriving: Array, distance: Array) -> tuple[Array
     """A component's weight, not yet normalised, and the share of its `distance` that it has come.
 
     Its point is `leaving` times the unit vector at its start, plus `arriving` times that at its
-    end. From a distance of 2π those are opposite, so it fades out and then in at the other end.
+    end. From the distance `JUMP` those are opposite.
     """
-    jumps = distance >= 2 * jnp.pi
+    jumps = distance >= JUMP
     # The floor avoids 0/0, and moves the share by less than a rounding.
     quarter = jnp.where(jumps, 1, jnp.maximum(distance / 4, epsilon(distance)))
     gap, cosine = arriving - leaving, jnp.where(jumps, 0, jnp.cos(quarter))

@@ -14,7 +14,7 @@ from jaxgm._linalg.scalars import nan_unless, root, root_unless
 from jaxgm._types import Mixture, check
 from ._arguments import Group, aligned, by_component, by_dimension, crossed
 from ._join import squared_join
-from ._pairing import best_pairing, padded
+from ._pairing import best_pairing
 
 Pairing = Literal["best", "position"]
 
@@ -68,16 +68,13 @@ def dodson(a: Mixture, b: Mixture, squared: bool = False) -> Array:
 def _squared_under_best(a: Mixture, b: Mixture) -> Array:
     def partners(group: Group) -> tuple[Array, Array, Array]:
         table = shortest.fisher_rao(*crossed(group.a, group.b), squared=True)
-        w, v, table = padded(group.a.weights, group.b.weights, table)
+        w, v = group.a.weights, group.b.weights
         column = best_pairing(w, v, table)
         squares = jnp.take_along_axis(table, column[..., None], -1)[..., 0]
         v = jnp.take_along_axis(jnp.broadcast_to(v, column.shape), column, -1)
         w, v = w * group.weight_in_a[..., None], v * group.weight_in_b[..., None]
-        return (
-            jnp.broadcast_to(w, v.shape),
-            v,
-            nan_unless(table.sum((-2, -1))[..., None] >= 0, squares),
-        )
+        solved = table.sum((-2, -1))[..., None] >= 0  # An unknown distance could be the least.
+        return jnp.broadcast_to(w, v.shape), v, nan_unless(solved, squares)
 
     parts = zip(*map(partners, by_dimension(*aligned(a=a, b=b))), strict=True)
     return squared_join(*(jnp.concatenate(part, -1) for part in parts))

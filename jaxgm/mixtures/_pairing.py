@@ -12,16 +12,6 @@ from ._transport import cheapest_tree
 ALL_TRIED = 5  # Up to this many components, trying every pairing compiles sooner than the simplex.
 
 
-def padded(w: Array, v: Array, table: Array) -> tuple[Array, Array, Array]:
-    """Weights [..., m] and [..., n] and a table [..., m, n], with zeros up to the larger count."""
-    size = max(table.shape[-2:])
-
-    def pad(x: Array, axes: int) -> Array:
-        return jnp.pad(x, [(0, 0)] * (x.ndim - axes) + [(0, size - n) for n in x.shape[-axes:]])
-
-    return pad(w, 1), pad(v, 1), pad(table, 2)
-
-
 def permutations(m: int) -> np.ndarray:
     """[m!, m], the identity first."""
     return np.array(list(itertools.permutations(range(m))), np.int32)

@@ -49,7 +49,9 @@ def rule(k: int, size: int, dtype: np.dtype, copies: int = COPIES) -> Rule:
     total = copies * max(size // 2, 2 * k)
     places = np.arange(total)[:, None] + 0.5
     steps = np.sqrt(list(itertools.islice(primes, k - 1)))
-    cube = np.c_[(1 + places / total) / 2, places * steps % 1]
+    # On a line, each copy is the trapezoid rule, and its negatives fall between its points.
+    first = (places - 0.25) / total if k == 1 else (1 + places / total) / 2
+    cube = np.c_[first, places * steps % 1]
     z = np.vectorize(NormalDist().inv_cdf)(cube).reshape(-1, copies, k).swapaxes(0, 1)
     # Drawn with a variance of 1 + 2/k and weighted back, they reach the tails that squares weigh.
     masses = np.exp(-(z * z).mean(-1, keepdims=True))

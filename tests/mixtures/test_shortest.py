@@ -1,4 +1,4 @@
-"""The Fisher-Rao distance between mixtures. A search is compiled for each shape, so few are used."""
+"""The Fisher-Rao distance between mixtures. Each shape compiles a search, so few are used."""
 
 import jax
 import numpy as np
@@ -28,16 +28,20 @@ def test_the_length_of_the_path_on_a_grid(row):
     close((path[0].log_prob(x), path[-1].log_prob(x)), (a.log_prob(x), b.log_prob(x)), 1e-9)
 
 
-def test_more_variables_in_other_units_in_float32():
-    for row in REFERENCES:
-        a, b = embedded(row, 3, np.random.default_rng(0), np.float32, unit=1e-12)
-        distance = mx.fisher_rao(a, b)
-        assert distance.dtype == np.float32
-        close(distance, row.distance, 1e-2)
+def test_traced_in_float32_with_more_variables_in_other_units():
+    pairs = [embedded(row, 3, np.random.default_rng(0), "f", unit=1e-12) for row in REFERENCES]
+    a, b = jax.tree.map(lambda *x: np.stack(x)[[0, 1, 2, 0, 0]], *pairs)
+    a.weights[3, 0], b.components.mean[4, 1] = -1, np.nan
+    found = jax.jit(jax.vmap(mx.solve))(a, b)
+    assert found.distance.dtype == np.float32
+    close(found.distance[:3], [row.distance for row in REFERENCES], 1e-2)
+    assert found.status.tolist() == [0] * 3 + [gm.Status.INVALID_INPUT] * 2
+    assert np.isnan([found.distance[3:], found.error[3:]]).all()
 
 
 def test_it_is_a_metric_between_its_bounds():
-    found, (lower, upper) = mx.solve(A[:, None], A), mx.bounds(A[:, None], A)
+    found = mx.solve(A[:, None], A)
+    lower, upper = np.transpose([[mx.bounds(a, b) for a in A] for b in A])
     d, error = np.asarray(found.distance), np.asarray(found.error)
     assert found.converged.all()
     assert not np.diag(d).any()
@@ -55,7 +59,7 @@ def test_far_components_that_move_little_have_the_closed_form():
         b = univariate([0.3 + step / 5, 0.7], [step, 40 - step], [1, 2 + step])
         found = mx.solve(a, b)
         assert (found.steps > 0) == searches
-        close(found.distance, mx.paired_distance(a, b), 1e-4)
+        close(found.distance, mx.bounds(a, b)[1], 1e-4)
 
 
 def test_far_mixtures_cross_one_component_at_a_time():
@@ -74,7 +78,7 @@ def test_unequal_counts_and_other_lists_of_the_same_density():
     one, b = univariate([1], [0.2], [1.1]), B[0]
     found = mx.solve(one, b)
     for same in univariate([1, 3], [0.2, 0.2], [1.1, 1.1]), univariate([0, 1], [9, 0.2], [3, 1.1]):
-        close(mx.fisher_rao(same, b), found.distance, 1e-6)
+        close(mx.fisher_rao(same, b), found.distance, 0, float(found.error))
         assert mx.fisher_rao(one, same) < 1e-7
     steps = length_on_a_grid(mx.geodesic(one, b, np.linspace(0, 1, 201)))
     close(steps.sum(), found.distance, 0, float(found.error))
@@ -104,14 +108,10 @@ def test_first_derivatives():
         jax.eval_shape(jax.jacfwd(lambda a: mx.geodesic(a, b, 0.5)), b)
 
 
-def test_traced_batches_and_bad_items():
-    spoilt = jax.tree.map(np.array, A)
-    spoilt.weights[1, 0], spoilt.components.mean[2, 1] = -1, np.nan
-    found = jax.jit(jax.vmap(mx.solve))(spoilt, B)
-    assert found.status.tolist() == [0, gm.Status.INVALID_INPUT, gm.Status.INVALID_INPUT, 0]
-    assert np.isnan(found.distance[1:3]).all()
-    close(found.distance[::3], mx.fisher_rao(A, B)[::3], 1e-6)
-    assert np.isnan(mx.geodesic(spoilt[1], B[1], 0.5).weights).all()
+def test_a_bad_pair_has_no_path():
+    spoilt = jax.tree.map(np.array, A[0])
+    spoilt.weights[0] = -1
+    assert all(np.isnan(x).all() for x in jax.tree.leaves(mx.geodesic(spoilt, B[0], 0.5)))
 
 
 def test_wrong_arguments_raise():

@@ -73,7 +73,7 @@ def _groups(a: Mixture, b: Mixture) -> tuple[list[Group], Array]:
 
 def _single(group: Group) -> list[Gaussian]:
     """Its two Gaussians, if it has no others."""
-    alone = group.a.n_components == group.b.n_components == 1
+    alone = group.a.n_components == 1
     return [x.components[..., 0] for x in (group.a, group.b)] if alone else []
 
 

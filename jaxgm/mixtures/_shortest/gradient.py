@@ -1,6 +1,6 @@
 """The gradient of a shortest path's squared length in its ends.
 
-The energy is stationary in the bend, so the search is never differentiated. The ends are moved, the
+The length is stationary in the bend, so the search is never differentiated. The ends are moved, the
 path follows them linearly in time, and the bend stays as it is.
 """
 
@@ -22,7 +22,7 @@ from .batches import one_by_one, ranks_of
 from .frame import solve_lower
 from .path import at
 from .solver import TIMES, Found, fine_rule
-from .speed import squared_speeds, times
+from .speed import grid, squared_length, squared_speeds
 from .starts import first_equal
 
 
@@ -37,10 +37,10 @@ def _squared_length(found: Found, *ends: Mixture) -> Array:
         weights.append(whole)
         shifts.append(jnp.tensordot(parts / jnp.where(whole > 0, whole, 1)[:, None], moves, 1))
     route = found.route._replace(weights=jnp.stack(weights))
-    t, spans = times(TIMES[0], found.distance.dtype)
-    path = partial(at, route, found.bend, shifts=jnp.stack(shifts))
-    energy = over_copies(squared_speeds(path, t, spans)[0], fine_rule(route)).mean(0) @ spans
-    return 16 * squared_angle(energy / 16, 1 - energy / 16)
+    nodes = grid(TIMES[0], route.dim, found.distance.dtype)
+    by, _ = squared_speeds(partial(at, route, found.bend, shifts=jnp.stack(shifts)), nodes)
+    sine = squared_length(over_copies(by, fine_rule(route)).mean(0), nodes) / 16
+    return 16 * squared_angle(sine, 1 - sine)
 
 
 @jax.jit

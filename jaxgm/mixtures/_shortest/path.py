@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxgm._linalg.scalars import epsilon
-from jaxgm.mixtures._join import along_chord
+from jaxgm.mixtures._join import JUMP, along_chord
 from .frame import as_matrix, solve_lower
 
 TERMS = 8  # Polynomials in each coordinate of a `Bend`.
@@ -29,6 +29,7 @@ class Route(NamedTuple):
         portions: [2, m], the logs of the slots' parts of those weights, up to a constant.
         ends: [2, m, k + 1, k + 1].
         distances: [m], between the ends.
+        haste: [m], how much sooner the slot crosses than in the closed form.
         arch: [terms, m, k + 1, k + 1], what takes the line between the ends near their geodesic.
     """
 
@@ -37,7 +38,12 @@ class Route(NamedTuple):
     portions: Array
     ends: Array
     distances: Array
+    haste: Array
     arch: Array
+
+    @property
+    def dim(self) -> int:
+        return self.ends.shape[-1] - 1
 
 
 class Bend(NamedTuple):
@@ -75,7 +81,7 @@ def arch(ends: Array, distance: Array) -> Array:
     """For one slot. The curve is that of `gm.chord`: Eriksen's lift, without a twist."""
     k, (shares, fit) = ends.shape[-1] - 1, (x.astype(ends.dtype) for x in _arch_fit())
     identity = jnp.eye(k + 1, dtype=ends.dtype)
-    curved = (distance > _STRAIGHT) & (distance < 2 * jnp.pi)
+    curved = (distance > _STRAIGHT) & (distance < JUMP)
     end = jnp.where(curved, solve_lower(*ends), identity)
     mean, chol, inverse = end[1:, :1], end[1:, 1:], solve_lower(end, identity)[1:]
     row, zero = -inverse[:, :1].T, jnp.zeros_like(end[1:])
@@ -115,6 +121,11 @@ def at(
     ramps, least = jnp.stack([1 - t, t]), epsilon(t) ** 2
     fading = jnp.einsum("nem,nt->emt", bend.fading[1:], basis)
     fading += bend.fading[0, ..., None] * ramps[::-1, None]
+    # The speed breaks where a slot jumps. A sum over fixed times cannot see that moment move, so
+    # there both ends take one factor.
+    shared = jnp.einsum("nem,nt->mt", bend.fading[1:], basis)[None] / 2
+    fading = jnp.where(route.distances[None, :, None] >= JUMP, shared, fading)
+    fading += route.haste[None, :, None] * jnp.stack([-t, 1 - t])[:, None]
     amplitudes = jnp.sqrt(jnp.maximum(end_weights(route, bend.portions), least))
     leaving, arriving = amplitudes[..., None] * ramps[:, None] * jnp.exp(fading)
     weights, share = along_chord(leaving, arriving, route.distances[:, None])

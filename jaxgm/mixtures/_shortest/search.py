@@ -1,6 +1,6 @@
 """Shorten the paths from several starts, a round at a time, always the most promising next.
 
-The energy is minimised on a few times and points, and an optimizer can exploit their gaps. So after
+The length is minimised on a few times and points, and an optimizer can exploit their gaps. So after
 each round the path is measured on others, and it counts only if it is shorter there too.
 """
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -18,7 +19,7 @@ from jaxgm._runtime.chunks import rows_of
 from jaxgm.mixtures._rule import rule
 from . import descent
 from .path import Bend, Route, at, end_weights, unbent
-from .speed import on_sphere, squared_speeds, times
+from .speed import Grid, grid, on_sphere, squared_length, squared_speeds
 
 TOLERANCE = 2e-4  # A round that gains a smaller share of the length is a start's last.
 TURNS = 16  # In a round.
@@ -26,7 +27,8 @@ _MAX_ROUNDS = 60  # Over all the starts.
 _TIMES, _CHECK_TIMES = 24, 36
 _POINTS = 32  # For each axis.
 _CHECK_POINTS = 2
-_HOPE = 6  # A start may yet gain so many times what the second half of its last round did.
+_HOPE = 8  # A start may yet gain so many times what the second half of its last round did.
+_PATIENCE = 2  # A start is finished after so many rounds with no gain.
 _LIGHT = 0.01  # A lighter slot takes no longer steps.
 # These two keep motions that the densities hide from growing without limit.
 _LABELLED_SHARE, _RIDGE = 1e-4, 1e-4
@@ -39,19 +41,19 @@ class Start(NamedTuple):
         descent: the optimizer's.
         x: the coordinates of its shortest path so far.
         length: that path's.
-        gain: what the last round took off the length. It is negative if the path got longer.
+        idle: the rounds since that length last fell.
         hope: the least length that it is likely to reach, or infinity once it is finished.
     """
 
     descent: descent.Descent
     x: Array
     length: Array
-    gain: Array
+    idle: Array
     hope: Array
 
 
 def _bend(route: Route, x: Array) -> Bend:
-    """In the coordinates x, the Hessian of the energy is near I where components do not overlap."""
+    """In the coordinates x, the Hessian of the length is near I where components do not overlap."""
     bend = ravel_pytree(unbent(route))[1](x)
     scale = (end_weights(route).mean(0) + _LIGHT) ** -0.5
     return Bend(
@@ -59,45 +61,42 @@ def _bend(route: Route, x: Array) -> Bend:
     )
 
 
-def _speeds(route: Route, bend: Bend, nodes: int, points: int) -> tuple[Array, Array, np.ndarray]:
-    k, dtype = route.ends.shape[-1] - 1, route.ends.dtype
-    t, spans = times(nodes, dtype)
-    by, labelled = squared_speeds(partial(at, route, bend), t, spans)
-    return by(rows_of(rule(k, points * max(k, 2), dtype, copies=1), 0)), labelled, spans
+def _speeds(route: Route, bend: Bend, times: int, points: int) -> tuple[Array, Array, Grid]:
+    k, dtype = route.dim, route.ends.dtype
+    by, labelled = squared_speeds(partial(at, route, bend), nodes := grid(times, k, dtype))
+    return by(rows_of(rule(k, points * max(k, 2), dtype, copies=1), 0)), labelled, nodes
 
 
-def _energy(route: Route, x: Array) -> Array:
+def _objective(route: Route, x: Array) -> Array:
     bend = _bend(route, x)
-    speeds, labelled, spans = _speeds(route, bend, _TIMES, _POINTS)
+    speeds, labelled, nodes = _speeds(route, bend, _TIMES, _POINTS)
     size = sum((part**2).sum() for part in bend)
-    return (speeds + _LABELLED_SHARE * labelled) @ spans * (1 + _RIDGE * size)
+    return squared_length(speeds + _LABELLED_SHARE * labelled, nodes) * (
+        1 + _RIDGE * route.dim * size
+    )
 
 
 def _round(route: Route, old: Start) -> Start:
     def turn(state: descent.Descent, _: None) -> tuple[descent.Descent, Array]:
-        state = descent.turn(partial(_energy, route), state)
+        state = descent.turn(partial(_objective, route), state)
         return state, state.value
 
-    state, energies = loops.scan(turn, old.descent, np.empty((TURNS, 0)))
-    speeds, _, spans = _speeds(route, _bend(route, state.x), _CHECK_TIMES, _CHECK_POINTS * _POINTS)
-    length = on_sphere(jnp.sqrt(speeds) @ spans)
-    pace = length * (jnp.sqrt(energies[TURNS // 2 - 1] / energies[-1]) - 1)
-    gain = jnp.minimum(old.length - length, 2 * pace)
-    hope = jnp.where(gain > TOLERANCE * length, length - _HOPE * pace, jnp.inf)
-    shorter = length < old.length
-    return Start(
-        state, jnp.where(shorter, state.x, old.x), jnp.fmin(length, old.length), gain, hope
-    )
+    state, values = loops.scan(turn, old.descent, np.empty((TURNS, 0)))
+    speeds, _, nodes = _speeds(route, _bend(route, state.x), _CHECK_TIMES, _CHECK_POINTS * _POINTS)
+    length = on_sphere(jnp.sqrt(speeds) @ nodes.spans)
+    pace = length * (jnp.sqrt(values[TURNS // 2 - 1] / values[-1]) - 1)
+    idle = jnp.where(length < old.length * (1 - TOLERANCE), 0, old.idle + 1)
+    done = (idle >= _PATIENCE) | ~(2 * pace > TOLERANCE * length)
+    x, length = optax.tree.where(length < old.length, (state.x, length), (old.x, old.length))
+    return Start(state, x, length, idle, jnp.where(done, jnp.inf, length - _HOPE * pace))
 
 
-def search(
-    routes: Route, bends: Bend, wanted: Array, enough: Array
-) -> tuple[Route, Bend, Start, Array]:
+def search(routes: Route, wanted: Array, enough: Array) -> tuple[Route, Bend, Start, Array]:
     """The shortest path from the `wanted` starts, its start's state, and the rounds taken.
 
     It stops at a length that is `enough`. With no start wanted, it gives the first, unchanged.
     """
-    x = jax.vmap(lambda bend: ravel_pytree(bend)[0])(bends)
+    x = jax.vmap(lambda route: ravel_pytree(unbent(route))[0])(routes)
     far = jnp.full(len(x), jnp.inf, x.dtype)
     starts = Start(
         jax.vmap(descent.begin)(x), x, far, jnp.zeros_like(far), jnp.where(wanted, 0, far)

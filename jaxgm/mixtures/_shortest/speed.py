@@ -2,24 +2,48 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jaxgm._linalg import dense
+from jaxgm._linalg.scalars import root
 from jaxgm.mixtures._rule import Rule
 
 Path = Callable[[Array], tuple[Array, Array, Array]]
 
 
+# The squared speed gains this share of its mean. Any less, and nothing keeps the pace from bunching.
+_EVENNESS = 0.003
+
+
+class Grid(NamedTuple):
+    """A rule in time. The last axis of each array is the nodes.
+
+    Attributes:
+        t: from 0 to 1.
+        spans: their weights.
+        turns: [k + 1, k + 1, nodes], a rotation of the points for each, so that errors average out.
+    """
+
+    t: Any
+    spans: Any
+    turns: Any
+
+
 @cache
-def times(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss's nodes and weights on [0, 1]."""
-    nodes, weights = np.polynomial.legendre.leggauss(count)
-    return ((1 + nodes) / 2).astype(dtype), (weights / 2).astype(dtype)
+def grid(nodes: int, k: int, dtype: np.dtype) -> Grid:
+    """Gauss's, for an even number of nodes. It is the same backwards."""
+    x, weights = np.polynomial.legendre.leggauss(nodes)
+    turns = np.tile(np.eye(k + 1), (nodes // 2, 1, 1))
+    # The frame's first axis matters most, and the rule is best along it. Past a plane, it stays.
+    free = k - (k > 2)
+    draws = np.random.default_rng(nodes).normal(size=(nodes // 2, free, free))
+    turns[:, -free:, -free:] = np.linalg.qr(draws).Q
+    return Grid(*(x.astype(dtype) for x in ((1 + x) / 2, weights / 2, np.r_[turns, turns[::-1]].T)))
 
 
 @jax.custom_vjp
@@ -66,16 +90,14 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return mean, (shares * ((primals[1] - mean[None]) * tangents[0] + tangents[1])).sum(0)
 
 
-def squared_speeds(
-    path: Path, t: ArrayLike, spans: ArrayLike
-) -> tuple[Callable[[Rule], Array], Array]:
-    """∫ ṗ² / p at the times `t` by a copy of the rule, and its value if draws had labels.
+def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Array]:
+    """∫ ṗ² / p at the `nodes` by a copy of the rule, and its value if draws had labels.
 
     A component's score is sᵢ = ∂ₜ log (wᵢ pᵢ). The mixture's is their mean under the
     responsibilities. The labelled value, Σ wᵢ E sᵢ², has a closed form. The rule gives only the
     ratio of the two, so it is exact for components that do not overlap.
     """
-    t, spans = jnp.asarray(t), jnp.asarray(spans)
+    t, spans, turns = map(jnp.asarray, nodes)
     (w, *factors), (dw, *rates) = jax.jvp(path, (t,), (jnp.ones_like(t),))
     m, size = len(w), len(factors[0])
     base, local, base_rate, local_rate = (x.reshape(size, size, -1) for x in factors + rates)
@@ -98,9 +120,11 @@ def squared_speeds(
         x = jnp.expand_dims(x.reshape(*x.shape[:2], m, -1), axis)
         return lax.collapse(jnp.broadcast_to(x, (*x.shape[:2], m, m, len(t))), 2)
 
-    relative = _product(spread(inverse, 3), spread(g, 2))
+    relative = _product(spread(inverse, 3), spread(_product(g, jnp.tile(turns, m)), 2))
     scores = _product(dense.transpose(relative), _product(spread(own, 3), relative))
     logs = corner * spread(level[None, None], 3) - _product(dense.transpose(relative), relative) / 2
+
+    own = scores.reshape(size, size, m * m, -1)[:, :, :: m + 1].reshape(own.shape)
 
     def by(copy: Rule) -> Array:
         z = jnp.concatenate([copy.points, -copy.points]).T
@@ -117,6 +141,11 @@ def squared_speeds(
         return labelled * hidden / jnp.where(shown > 0, shown, 1)
 
     return by, labelled
+
+
+def squared_length(speeds: Array, nodes: Grid) -> Array:
+    """From squared speeds, with a small charge for an uneven pace."""
+    return (root(speeds + _EVENNESS * (speeds @ nodes.spans)) @ nodes.spans) ** 2 / (1 + _EVENNESS)
 
 
 def on_sphere(length: Array) -> Array:

@@ -9,10 +9,10 @@ from jax import Array, lax
 
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._types import Mixture
-from jaxgm.mixtures._join import squared_join
-from jaxgm.mixtures._pairing import ALL_TRIED, best_pairing, padded, permutations
+from jaxgm.mixtures._join import JUMP, squared_join
+from jaxgm.mixtures._pairing import ALL_TRIED, best_pairing, permutations
 from .frame import Frame
-from .path import Bend, Route, arch, end_weights, unbent
+from .path import Route, arch, end_weights
 
 _PAIRINGS = 6  # All that three components have.
 _STAGGER = 1.5  # The first and last slots then cross at about t = 1/3 and t = 2/3.
@@ -52,16 +52,16 @@ def _route(w: Array, v: Array, squares: Array, column: Array) -> Route:
         jnp.where(live[0] & ~live[1], nearest_column[row], column),
     )
     weights, distances = jnp.stack([w[row], v[column]]), jnp.sqrt(squares[row, column])
-    distances = jnp.where(live.any(0), distances, 2 * jnp.pi)  # An empty slot need not move.
+    distances = jnp.where(live.any(0), distances, JUMP)  # An empty slot need not move.
     # These portions give the least closed-form distance.
     closeness = jnp.cos(jnp.minimum(distances, jnp.pi) / 2) ** 2 + _LEAST_PORTION
     portions = jnp.log(jnp.where(weights > 0, weights, 1)[::-1] * closeness[None])
-    return Route(jnp.stack([row, column]), weights, portions, distances, distances, distances)
+    return Route(jnp.stack([row, column]), weights, portions, *[distances] * 4)
 
 
 def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route, Array]:
     """Those that are shortest in closed form, in order, and their squared lengths."""
-    w, v, squares = padded(_merged(a), _merged(b), squares)
+    w, v = _merged(a), _merged(b)
     tried = jax.vmap(lambda column: _route(w, v, squares, column))(_pairings(w, v, squares))
     lengths = squared_join(*jax.vmap(end_weights, out_axes=1)(tried), tried.distances**2)
     # Pairings that differ only in their empty slots are one route.
@@ -74,34 +74,27 @@ def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route
     order = jnp.argsort(lengths)[:_PAIRINGS]
     best = rows_of(tried, order)
     ends = jnp.stack(
-        [
-            frame.enter(x.components).take(best.sources[:, i], 0, mode="clip")
-            for i, x in enumerate((a, b))
-        ],
+        [frame.enter(x.components)[best.sources[:, i]] for i, x in enumerate((a, b))],
         1,
     )
     arches = jax.vmap(jax.vmap(arch, (1, 0), 1))(ends, best.distances)
     return best._replace(ends=ends, arch=arches), lengths[order]
 
 
-def staggered(route: Route, amount: Array | float) -> Bend:
-    """The slots cross one after another: the shortest last if `amount` is above 0, or else first."""
-    m, bend = len(route.distances), unbent(route)
-    haste = amount * jnp.linspace(-1, 1, m, dtype=route.ends.dtype)
-    haste = haste[jnp.argsort(jnp.argsort(route.distances))]
-    return bend._replace(fading=bend.fading.at[0].set(jnp.stack([-haste, haste])))
+def staggered(route: Route, amount: Array | float) -> Route:
+    """The slots cross in turn: the shortest last if `amount` is above 0, or else first."""
+    haste = amount * jnp.linspace(-1, 1, len(route.distances), dtype=route.ends.dtype)
+    return route._replace(haste=haste[jnp.argsort(jnp.argsort(route.distances))])
 
 
-def starts(
-    a: Mixture, b: Mixture, frame: Frame, squares: Array
-) -> tuple[Route, Bend, Array, Array]:
-    """Routes and bends, which of them are worth a search, and the least squared closed form.
+def starts(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route, Array, Array]:
+    """Routes, which of them are worth a search, and the least squared length in closed form.
 
     Far mixtures gain if their components cross one at a time, while those that stay fill the gap.
     So past a distance of π, the last two starts stagger the first, in one order and in the other.
     """
     routes, lengths = _routes(a, b, frame, squares)
-    amounts = np.r_[np.zeros(len(lengths)), _STAGGER, -_STAGGER].astype(a.dtype)
+    amounts = _STAGGER * np.r_[np.zeros(len(lengths)), 1, -1].astype(a.dtype)
     routes = rows_of(routes, np.r_[: len(lengths), 0, 0])
     wanted = jnp.concatenate([lengths < jnp.inf, jnp.full(2, lengths[0] > jnp.pi**2)])
-    return routes, jax.vmap(staggered)(routes, amounts), wanted, lengths[0]
+    return jax.vmap(staggered)(routes, amounts), wanted, lengths[0]

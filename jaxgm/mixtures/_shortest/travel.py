@@ -14,12 +14,12 @@ from jaxgm._runtime.chunks import rows_of
 from jaxgm._types import Mixture
 from jaxgm.mixtures._join import amplitudes
 from .batches import one_by_one, ranks_of
-from .path import at
+from .path import at, unbent
 from .solver import Found, fine_rule
-from .speed import squared_speeds
+from .speed import grid, squared_speeds
 from .starts import staggered
 
-_TICKS = 128  # The times at which the distance come is known. It is linear between them.
+_TICKS = 256  # The times at which the distance come is known. It is linear between them.
 # Within this of 2π the ends are antipodes, and the chord between them passes through no mixture.
 _ANTIPODAL = 0.02
 _DETOUR = 0.1  # A stagger that then picks one of the many shortest paths.
@@ -34,14 +34,17 @@ def _of_mass_one(found: Found, t: Array) -> tuple[Array, Array, Array]:
 def _clock(found: Found) -> tuple[Found, Array, Array]:
     """The path, some of its own times, and the share of its length that it has come by each."""
     antipodal = found.distance > 2 * np.pi - _ANTIPODAL
-    detour = staggered(found.route, _DETOUR)
-    found = found._replace(bend=jax.tree.map(partial(jnp.where, antipodal), detour, found.bend))
+    detour = found._replace(route=staggered(found.route, _DETOUR), bend=unbent(found.route))
+    found = jax.tree.map(partial(jnp.where, antipodal), detour, found)
     even = jnp.linspace(0, 1, _TICKS + 1, dtype=found.distance.dtype)
     leaving, arriving = amplitudes(jnp.minimum(found.distance, 2 * np.pi - _DETOUR), even)
     ticks = arriving / (leaving + arriving)
     spans = jnp.diff(ticks)
+    nodes = grid(_TICKS, found.route.dim, ticks.dtype)._replace(
+        t=ticks[:-1] + spans / 2, spans=spans
+    )
     with jax.default_matmul_precision("highest"):
-        by, _ = squared_speeds(partial(_of_mass_one, found), ticks[:-1] + spans / 2, spans)
+        by, _ = squared_speeds(partial(_of_mass_one, found), nodes)
         steps = jnp.sqrt(by(rows_of(fine_rule(found.route), 0))) * spans
     come = jnp.cumulative_sum(steps, include_initial=True)
     return found, ticks, jnp.where(found.distance * come[-1] > 0, come / come[-1], even)
