@@ -1,4 +1,4 @@
-"""How far from the true divergence is each of `mixtures.kl`'s estimates?
+"""How far from the true divergence is each of `mixtures.kl`'s estimates, and `hellinger`?
 
 python -m experiments.mixture_kl
 
@@ -21,6 +21,7 @@ class Integrals(NamedTuple):
     ab: float
     kl: float
     deviation: float  # Of log (a / b) under a.
+    hellinger: float
 
 
 def quadrature(a, b):
@@ -42,33 +43,35 @@ def quadrature(a, b):
     log_a, log_b = (log_density(*part) for part in parts)
     p, q, ratio, cell = np.exp(log_a), np.exp(log_b), log_a - log_b, step**k
     kl = cell * p @ ratio
-    return Integrals(
-        cell * p @ p, cell * q @ q, cell * p @ q, kl, (cell * p @ (ratio - kl) ** 2) ** 0.5
-    )
+    deviation = (cell * p @ (ratio - kl) ** 2) ** 0.5
+    hellinger = np.linalg.norm(np.sqrt(p) - np.sqrt(q)) * (cell / 2) ** 0.5
+    return Integrals(cell * p @ p, cell * q @ q, cell * p @ q, kl, deviation, hellinger)
 
 
 def main():
     jax.config.update("jax_enable_x64", True)
     methods = "quadrature", "variational", "unscented", "monte_carlo"
-    print("Absolute error in nats, median and 95th percentile, on 200 pairs of 3 components.\n")
-    print(
-        "| k | median KL | "
-        + " | ".join(methods)
-        + " | quadrature within 2% or 0.005 |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("Absolute error, median and 95th percentile, on 200 pairs of 3 components.\n")
+    print("| k | median KL | " + " | ".join(methods) + " | hellinger |\n" + "|---" * 7 + "|")
+    notes = []
     for k in 1, 2:
         rng = np.random.default_rng(k)
         drawn = (families.mixtures(rng, 200, 3, k) for _ in range(2))
         a, b = (gm.Mixture(w, gm.Gaussian(*p)) for w, *p in drawn)
-        truth = np.array([found.kl for found in map(quadrature, a, b)])
-        errors = [
-            abs(gm.mixtures.kl(a, b, method=m, key=jax.random.key(0)) - truth) for m in methods
-        ]
-        cells = ["{:.2g}, {:.2g}".format(*np.quantile(e, [0.5, 0.95])) for e in errors]
-        cells.append(f"{(errors[0] <= np.maximum(0.02 * truth, 0.005)).mean():.1%}")
-        print(f"| {k} | {np.median(truth):.2f} | " + " | ".join(cells) + " |")
+        truth = Integrals(*np.transpose(list(map(quadrature, a, b))))
+        key = jax.random.key(0)
+        errors = [gm.mixtures.kl(a, b, method=m, key=key) - truth.kl for m in methods[1:]]
+        for place, name in (0, "kl"), (len(methods), "hellinger"):
+            value, stated = getattr(gm.mixtures, name)(a, b, return_error=True)
+            errors.insert(place, error := abs(value - getattr(truth, name)))
+            near = error <= np.maximum(0.02 * getattr(truth, name), 0.005)
+            notes.append(
+                f"{name}, k = {k}: {near.mean():.1%} within 2% or 0.005, and "
+                f"{(error <= stated).mean():.1%} within the stated error."
+            )
+        cells = ["{:.2g}, {:.2g}".format(*np.quantile(np.abs(e), [0.5, 0.95])) for e in errors]
+        print(f"| {k} | {np.median(truth.kl):.2f} | " + " | ".join(cells) + " |")
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

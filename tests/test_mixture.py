@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxgm as gm
-from tests.helpers import close, mixture, mixtures, wishart
+from tests.helpers import close, mixture, mixtures, slope, wishart
 
 
 def test_weights_are_shares_and_batches_broadcast():
@@ -88,3 +88,40 @@ def test_samples_follow_the_density():
         )
         assert test.pvalue > 0.01
     assert x[:, 0].max() < 10
+
+
+def test_conditioning_is_the_joint_density_over_the_marginal():
+    a, x = mixtures(0, 1, 3, 4)[0], np.random.default_rng(0).standard_normal((5, 4))
+
+    def density(axes):
+        parts = zip(a.weights, *map(np.asarray, (a.components.mean, a.components.cov)), strict=True)
+        return sum(
+            w * stats.multivariate_normal(m[axes], s[np.ix_(axes, axes)]).pdf(x[:, axes])
+            for w, m, s in parts
+        )
+
+    known, given = [3, 1], a.condition([-1, 1], x[:, [3, 1]])
+    close(a.marginal(known).log_prob(x[:, known]), np.log(density(known)))
+    close(given.log_prob(x[:, [0, 2]]), np.log(density([0, 1, 2, 3]) / density(known)), 1e-10)
+
+    def regression(values):
+        given = a.condition(known, values)
+        return given.weights @ given.components.mean[:, 0]
+
+    both, u = jax.jit(jax.value_and_grad(regression)), np.array([1.0, -2.0])
+    close(both(x[0, :2])[1] @ u, slope(lambda y: both(y)[0], x[0, :2], u), 1e-8)
+    close(a.condition(known, [1e4, -1e4]).weights.sum(), 1)
+
+
+@pytest.mark.parametrize(
+    ("axes", "values", "message"),
+    [
+        ([0, 1], [0, 0], "leave at least one"),
+        ([0, 0], [0, 0], "none twice"),
+        (0, [0, 0], r"`values` must have shape \[..., 1\]"),
+        (0, [[0], [np.nan]], "`values` at batch index 1"),
+    ],
+)
+def test_conditioning_refuses(axes, values, message):
+    with pytest.raises(ValueError, match=message):
+        mixtures(0, 1, 3, 2)[0].condition(axes, values)

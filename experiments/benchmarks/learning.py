@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 import jaxgm as gm
 from experiments.benchmarks.timing import duration, header, in_turns, row, run_part, timed
 
+
 def kl(m, v, n, w):
     return (v / w + (m - n) ** 2 / w - 1 - jnp.log(v / w)).sum(-1) / 2
 

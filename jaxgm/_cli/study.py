@@ -4,6 +4,7 @@ import argparse
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -11,6 +12,7 @@ from tqdm import tqdm
 from jaxgm._runtime.files import missing_extra
 from jaxgm._types import Mixture
 from jaxgm.study import Study, _report, run, simulate, simulate_mixtures
+from jaxgm.study._measures import overlap
 from jaxgm.study._run import MAX_GAUSSIANS, SOLVERS
 from . import common
 from .common import Add, whole_number
@@ -22,6 +24,7 @@ from .io.sources import NamedSet
 _STUDY_FORMAT = 1
 _SIMULATED_DIMENSIONS = 2, 3, 4, 5
 _DEFAULT_COUNT = {"solve": 500, "shoot": 50}  # Shooting is a thousand times slower.
+_SEARCH_SECONDS = 100  # On one slow core. With compiling, that keeps a study within five minutes.
 
 
 def of_study(add: Add) -> None:
@@ -46,7 +49,8 @@ def of_study(add: Add) -> None:
     )
     add(
         "--count N",
-        "Gaussians in a set; a larger one is sampled (default: 500; 50 with --solver shoot)",
+        "items in a set; a larger one is sampled (default: 500; 50 with --solver shoot; "
+        "3 to 35 for mixtures that overlap)",
         type=whole_number(3, MAX_GAUSSIANS),
     )
     add(
@@ -87,8 +91,17 @@ def _sets(args: argparse.Namespace, count: int) -> list[NamedSet]:
     return sets
 
 
-def _study_set(named: NamedSet, count: int, args: argparse.Namespace) -> Study:
+def _default_count(items: Any, solver: str, sets: int) -> int:
+    if not overlap(items):
+        return _DEFAULT_COUNT[solver]
+    # A fit to the seconds that one search takes.
+    seconds = 0.05 + sum(items.dims.count(k) * (0.03 + 0.003 * k * k) for k in items.dims)
+    return max(3, int((2 * _SEARCH_SECONDS / sets / seconds) ** 0.5))
+
+
+def _study_set(named: NamedSet, sets: int, args: argparse.Namespace) -> Study:
     name, items, labels = named
+    count = args.count or _default_count(items, args.solver, sets)
     chosen = np.sort(np.random.default_rng(args.seed).permutation(len(items))[:count])
     with tqdm(unit=" pairs", unit_scale=True, leave=False, disable=None) as bar:
 
@@ -109,11 +122,13 @@ def _study_set(named: NamedSet, count: int, args: argparse.Namespace) -> Study:
 
 def study(args: argparse.Namespace) -> None:
     """does Dodson's D rank Gaussians as the exact distance does?"""
-    count = args.count or _DEFAULT_COUNT[args.solver]
-    sets = _sets(args, count)
+    sets = _sets(args, args.count or _DEFAULT_COUNT[args.solver])
+    for name, items, _ in sets:
+        if args.solver == "shoot" and overlap(items):
+            raise InputError(f"{name}: --solver shoot is not for mixtures that overlap.")
     results.make_folder(args.out)
     common.say_remarks(args)
-    studies = [_study_set(named, count, args) for named in sets]
+    studies = [_study_set(named, len(sets), args) for named in sets]
     summaries = [result.summary for result in studies]
     document = {"format": _STUDY_FORMAT, "seed": args.seed, "verdict": _report.verdict(summaries)}
     results.write_json(args.out / "study.json", document | {"sets": summaries})

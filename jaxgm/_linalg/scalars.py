@@ -70,7 +70,9 @@ def arccosh_ratio(x: Array) -> Array:
 def exp_remainder(x: Array, expm1: Array | None = None) -> Array:
     """eˣ - 1 - x, which near 0 is a series. `expm1` is eˣ - 1, if that is at hand."""
     series = x * x * (12 + x * (4 + x)) / 24
-    return jnp.where(abs(x) < epsilon(x) ** (1 / 3), series, (jnp.expm1(x) if expm1 is None else expm1) - x)
+    return jnp.where(
+        abs(x) < epsilon(x) ** (1 / 3), series, (jnp.expm1(x) if expm1 is None else expm1) - x
+    )
 
 
 def phi_functions(z: Array, power: Array, last: int = 1) -> list[Array]:

@@ -53,5 +53,5 @@ def conditional(p: Any, axes: Axes, values: Any) -> tuple[Array, Array, Array]:
     """For a Gaussian: the other variables' mean and factor, and the log density of the values."""
     given = as_values(values, axes, p.dim, p.dtype, p.batch_shape)
     first = chosen_axes(axes, p.dim).tolist()
-    p = p.marginal(first + [i for i in range(p.dim) if i not in first])
+    p = p.to_dense().marginal(first + [i for i in range(p.dim) if i not in first])
     return _over_batches(given, check.cast(p.mean, given.dtype), check.cast(p.chol, given.dtype))

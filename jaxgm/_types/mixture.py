@@ -82,6 +82,9 @@ class Mixture(Batch, fields=("weights", "components")):
         m, batches = _layout(parts)
         if m == 0:
             raise ValueError("A mixture needs at least one component.")
+        parts = jax.tree.map(
+            lambda p: p.to_dense(), parts, is_leaf=lambda p: isinstance(p, Gaussian)
+        )
         empty = {f"_{i}": np.empty(0, leaf.dtype) for i, leaf in enumerate(jax.tree.leaves(parts))}
         mass = check.as_weights(weights, m, check.as_arrays(weights=weights, **empty)[1])
         batch = check.broadcast_batches(weights=mass.shape[:-1], **batches)

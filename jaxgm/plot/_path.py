@@ -21,20 +21,24 @@ def mixture_path(
     ax: Any = None,
     steps: int = 7,
     variables: Sequence[int] = (0, 1),
+    sigmas: float = 1,
+    color: Any = None,
+    label: str | None = None,
 ) -> Any:
-    """The mixtures at `steps` even times from `a` (dark) to `b`, by `path`, such as `interpolate`.
+    """The mixtures at `steps` even times from `a` (faint) to `b`, by `path`, such as `interpolate`.
 
-    Each component is an ellipse at one standard deviation, thicker if it is heavier, on the track
-    of its mean. In one dimension each mixture is its density.
+    Each component is an ellipse at `sigmas` standard deviations, thicker if it is heavier, on the
+    track of its mean. In one dimension each mixture is its density.
     """
     if a.batch_shape or b.batch_shape or len({*a.dims, *b.dims}) > 1 or steps < 2:
         raise ValueError(
             "`a` and `b` must be single mixtures in one space, and `steps` at least 2."
         )
     ax, along = _axes(ax), path(a, b, np.linspace(0, 1, _BETWEEN * (steps - 1) + 1))
-    from matplotlib import colormaps
+    from matplotlib.colors import to_rgba_array
 
-    shown, colours = along[::_BETWEEN], colormaps["viridis"](np.linspace(0, 0.85, steps))
+    (key,) = ax.plot([], [], color=color, label=label)
+    shown, colours = along[::_BETWEEN], to_rgba_array(key.get_color(), np.linspace(0.3, 1, steps))
     p, weights = shown.components, np.asarray(shown.weights)
     if p.dim == 1:
         grid = np.asarray(p.mean) + np.asarray(p.chol)[..., 0] * np.linspace(-4, 4, 41)
@@ -44,7 +48,7 @@ def mixture_path(
             ax.plot(grid, density, color=colour)
         return ax
     colours, widths = colours.repeat(weights.shape[1], 0), 3 * (weights / weights.max()).ravel()
-    ellipses(p, ax=ax, variables=variables, edgecolors=colours, linewidths=widths)
+    ellipses(p, ax=ax, variables=variables, sigmas=sigmas, edgecolors=colours, linewidths=widths)
     means = np.asarray(along.components.mean)[:, weights.max(0) > _FAINT][..., list(variables)]
     ax.plot(means[..., 0], means[..., 1], color="0.5", linewidth=0.7)
     ax.set_aspect("equal", "datalim")

@@ -21,15 +21,20 @@ Measure = Callable[[Any, Any], Array | np.ndarray]
 
 # Smaller Gaussians are padded to this dimension for a cross-check, so that `shoot` compiles once.
 _CHECK_DIMENSION = 5
+_SEARCH_TOLERANCE = 0.02  # Above the usual error of a search between overlapping mixtures.
 
 
 class Kind(NamedTuple):
-    """`approximations` holds each one's title and function. Dodson's D comes first."""
+    """`approximations` holds each one's title and function. Dodson's D comes first.
+
+    `tolerance` is the relative error of the exact distance, where that is more than rounding.
+    """
 
     noun: str
     approximations: dict[str, tuple[str, Measure]]
     solvers: dict[str, Measure]
     checkers: dict[str, Measure]
+    tolerance: float = 0.0
 
 
 def _shot(p: Gaussian, q: Gaussian) -> Array:
@@ -60,6 +65,23 @@ def _mixture_shot(a: Mixture, b: Mixture) -> np.ndarray:
     return np.sqrt(jax.jit(squared_join)(a.weights, b.weights, distances**2))
 
 
+def _hellinger_angle(a: Mixture, b: Mixture) -> np.ndarray:
+    return 4 * np.arcsin(np.asarray(mixtures.hellinger(a, b)) / 2**0.5)
+
+
+def _root_of_kl(a: Mixture, b: Mixture) -> np.ndarray:
+    """On the scale of the exact distance."""
+    return np.sqrt(2 * np.asarray(mixtures.kl(a, b)))
+
+
+# Where each component has a dimension of its own, the second of these is the exact distance.
+_OF_OVERLAPPING: dict[str, tuple[str, Measure]] = {
+    "hellinger": ("Hellinger angle", _hellinger_angle),
+    "paired_distance": ("paired distance", mixtures.paired_distance),
+    "kl": ("sqrt(2 KL)", _root_of_kl),
+    "transport": ("transport", mixtures.transport),
+}
+_IN_ONE_SPACE = "kl", "transport"
 _MIXTURE_SOLVERS: dict[str, Measure] = {"solve": mixtures.fisher_rao, "shoot": _mixture_shot}
 KINDS = {
     "gaussians": Kind(
@@ -82,13 +104,30 @@ KINDS = {
             "mean_distance": ("means (13)", mixtures.mean_distance),
             "covariance_distance": ("covariances (14)", mixtures.covariance_distance),
             "projected_distance": ("projection (17)", mixtures.projected_distance),
-        },
+        }
+        | _OF_OVERLAPPING,
         _MIXTURE_SOLVERS,
         _MIXTURE_SOLVERS,
     ),
 }
 
 
-def titles(summary: dict[str, Any]) -> dict[str, str]:
-    """The title of each approximation in a study's summary."""
-    return {name: title for name, (title, _) in KINDS[summary["kind"]].approximations.items()}
+def overlap(items: Gaussian | Mixture) -> bool:
+    """Whether these are mixtures whose exact distance needs a search."""
+    return isinstance(items, Mixture) and len(set(items.dims)) < items.n_components
+
+
+def measures_for(items: Gaussian | Mixture) -> Kind:
+    """What applies to this set. Only one solver searches, so its check is the way back."""
+    if isinstance(items, Gaussian):
+        return KINDS["gaussians"]
+    kind, left_out = KINDS["mixtures"], tuple(_OF_OVERLAPPING)
+    if overlap(items):
+        left_out = _IN_ONE_SPACE if len(set(items.dims)) > 1 else ()
+        kind = kind._replace(
+            solvers={"solve": mixtures.fisher_rao},
+            checkers={"reverse": lambda a, b: mixtures.fisher_rao(b, a)},
+            tolerance=_SEARCH_TOLERANCE,
+        )
+    kept = {name: x for name, x in kind.approximations.items() if name not in left_out}
+    return kind._replace(approximations=kept)

@@ -165,16 +165,29 @@ def test_bad_files_get_one_line(tmp_path, capsys, monkeypatch):
     assert not (tmp_path / "study").exists()
 
 
-def test_a_set_of_mixtures(study, tmp_path):
-    weights, means, covariances = families.mixtures(np.random.default_rng(0), 20, 2, 2)
+@pytest.mark.xdist_group("shortest mixtures")
+def test_a_set_of_mixtures_that_overlap(study, tmp_path, capsys):
+    weights, means, covariances = families.mixtures(np.random.default_rng(0), 7, 2, 1)
     np.savez("set.npz", weights=weights, means=means, covariances=covariances)
     document, printed = study("set.npz")
     assert "does not rank these mixtures" in printed
     (summary,) = document["sets"]
-    assert summary["cross_check"]["agreed"] == 32
-    assert "projected_distance" in summary["measures"]
+    assert summary["cross_check"]["agreed"] == summary["cross_check"]["pairs"] > 0
+    ratios = {name: found["ratio_quantiles"] for name, found in summary["measures"].items()}
+    assert {"projected_distance", "kl", "transport"} <= ratios.keys()
+    assert max(ratios["hellinger"].values()) < 1.001
+    assert min(ratios["paired_distance"].values()) > 0.999
     for pair in summary["counterexample"].values():
         a, b = map(mixture, pair["weights"], pair["means"], pair["covariances"])
         close(a.weights, weights[pair["indices"][0]])
-        close(gm.mixtures.dodson(a, b), pair["dodson"])
+        close(gm.mixtures.fisher_rao(a, b), pair["exact"], 1e-3)
     assert (tmp_path / "study/ranking.png").stat().st_size > 10_000
+    assert _cli.run(["study", "set.npz", "--solver", "shoot"]) == 1
+    assert "not for mixtures that overlap" in capsys.readouterr().err
+
+
+def test_dodsons_mixtures_have_the_closed_form(study):
+    document, _ = study("--mixtures", "--dims", "1", "2", "--count", "20")
+    for summary in document["sets"]:
+        assert summary["cross_check"]["agreed"] == 32
+        assert len(summary["measures"]) == 4

@@ -41,7 +41,8 @@ TABLE = [
     Entry(mx.mean_distance, paired=True),
     Entry(mx.covariance_distance, paired=True),
     Entry(mx.dodson, paired=True),
-    Entry(mx.fisher_rao, triangle=True, paired=True),
+    Entry(mx.paired_distance, triangle=True),
+    Entry(mx.hellinger, triangle=True),
     Entry(mx.projected_distance, triangle=True, units=None),
     Entry(mx.log_overlap, vanishes=False, units=None),
     Entry(mx.l2, triangle=True, units=-1),
@@ -66,11 +67,8 @@ each = pytest.mark.parametrize(
 
 def test_every_public_distance_is_listed():
     public = {f for f in map(partial(getattr, mx), mx.__all__) if "b" in f.__annotations__}
-    assert public - {mx.transport_plan} == {e.f for e in TABLE} - {
-        variational,
-        unscented,
-        monte_carlo,
-    }
+    others = {mx.transport_plan, mx.interpolate, mx.bounds, mx.fisher_rao, mx.solve, mx.geodesic}
+    assert public - others == {e.f for e in TABLE} - {variational, unscented, monte_carlo}
 
 
 def arrays(a):

@@ -26,11 +26,21 @@ def test_overlaps(case):
     close(mx.cauchy_schwarz(a, b), -np.log(truth.ab / np.sqrt(truth.aa * truth.bb)), 1e-9)
 
 
+def test_hellinger_within_its_stated_error(case):
+    a, b, truth = case
+    value, error = mx.hellinger(a, b, return_error=True)
+    assert (abs(value - truth.hellinger) <= error + 1e-9).all()
+    assert (error < 0.02 * value).all()
+
+
 def test_kl_within_each_methods_stated_error(case):
     a, b, truth = case
     estimate = mx.kl(a, b, method="monte_carlo", key=jax.random.key(0), samples=200_000)
     assert (abs(estimate - truth.kl) < 3 * truth.deviation * (2 / 200_000) ** 0.5).all()
-    close(mx.kl(a, b), truth.kl, 0.01, 0.002)
+    value, error = mx.kl(a, b, return_error=True)
+    close(value, truth.kl, 0.01, 0.002)
+    assert (abs(value - truth.kl) <= error + 1e-9).all()
+    assert (error < 0.05 * value).all()
     variational = mx.kl(a, b, method="variational")
     assert (truth.kl <= variational + stats.entropy(a.weights, axis=1)).all()
     # The medians that docs/mixtures.md gives, with room for a sample of eight.
@@ -68,6 +78,8 @@ def test_kl_arguments():
         mx.kl(a, a, method="monte_carlo")
     with pytest.raises(ValueError, match="`method` must be"):
         mx.kl(a, a, method="exact")
+    with pytest.raises(ValueError, match="estimates its error"):
+        mx.kl(a, a, method="unscented", return_error=True)
 
 
 def test_nothing_underflows_in_float32_at_k_64():

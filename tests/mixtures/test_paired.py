@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -5,9 +7,10 @@ from scipy import linalg, optimize
 
 import jaxgm as gm
 from experiments import dodson_paper
-from tests.helpers import close, mixture, wishart
+from tests.helpers import close, mixture, mixtures, wishart
 
 mx = gm.mixtures
+by_position = partial(mx.paired_distance, pairing="position")
 
 
 def test_dodsons_equations_on_several_dimensions():
@@ -79,23 +82,32 @@ def path_length(start, end, segments):
 
 
 @pytest.mark.parametrize(("seed", "reach"), [(0, 0.5), (1, 2), (2, 2.5)])
-def test_fisher_rao_minimises_path_energy(seed, reach):
+def test_the_closed_form_minimises_path_energy(seed, reach):
     ends = np.random.default_rng(seed).standard_normal((2, 3, 3)) * [[1], [reach], [0.3]]
     a, b = (mixture(np.exp(w), m[:, None], np.exp(2 * s)[:, None, None]) for w, m, s in ends)
     coarse, fine = path_length(*ends, 20), path_length(*ends, 40)
-    close(mx.fisher_rao(a, b), (4 * fine - coarse) / 3, 2e-5)
+    close(by_position(a, b), (4 * fine - coarse) / 3, 2e-5)
 
 
-def test_fisher_rao_at_its_extremes():
+def test_the_closed_form_at_its_extremes():
     def d(w, v, shift, squared=False):
         means = np.array([[0.0], [5.0], [9.0]])
-        return mx.fisher_rao(mixture(w, means, [[1]]), mixture(v, means + shift, [[1]]), squared)
+        return by_position(mixture(w, means, [[1]]), mixture(v, means + shift, [[1]]), squared)
 
     close(d([1, 1, 2], [1, 1, 2], 2**-30), 2**-30, 1e-9)
     close(d([1, 1, 2], [1 + 2**-30, 1 - 2**-30, 2], 0), 2**-30.5, 1e-9)
     close(d([1, 1, 2], [1, 1, 2], 1e3), 2 * np.pi)  # By way of the other components.
     close(d([1, 0, 0], [1, 0, 0], 1), 2**0.5 * np.arccosh(1.25))
     close(jax.hessian(lambda shift: d([1, 1, 2], [1, 1, 2], shift, True))(0.0), 2)
-    close(
-        mx.fisher_rao(mixture([1], [[0]], [[1]]), mixture([1], [[1000]], [[1]])), 18.55782992, 1e-9
-    )
+    close(by_position(mixture([1], [[0]], [[1]]), mixture([1], [[1000]], [[1]])), 18.55782992, 1e-9)
+
+
+@pytest.mark.parametrize(("m", "n"), [(3, 3), (7, 5)])
+def test_the_best_pairing_is_scipys_assignment(m, n):
+    a, b = mixtures(0, 12, m, 2), mixtures(1, 12, n, 2)
+    halves = np.asarray(gm.fisher_rao(a.components[:, :, None], b.components[:, None])) / 2
+    gains = np.zeros((12, m, m))
+    gains[..., :n] = np.sqrt(a.weights[:, :, None] * b.weights[:, None]) * np.cos(halves)
+    best = [gain[optimize.linear_sum_assignment(gain, maximize=True)].sum() for gain in gains]
+    assert halves.max() < np.pi
+    close(mx.paired_distance(a, b), 2 * np.arccos(best), 1e-9)

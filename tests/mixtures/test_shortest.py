@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import jaxgm as gm
 from experiments.mixture_distance import REFERENCES, embedded, length_on_a_grid, univariate
@@ -108,6 +109,16 @@ def test_first_derivatives():
         jax.eval_shape(jax.jacfwd(lambda a: mx.geodesic(a, b, 0.5)), b)
 
 
+def test_strict_promotion():
+    def total(a, b):
+        return mx.fisher_rao(a, b).sum() + sum(mx.bounds(a, b)).sum()
+
+    narrow = mixtures(0, 2, 2, 1, "f")
+    with jax.numpy_dtype_promotion("strict"):
+        results = jax.eval_shape(lambda a: (jax.grad(total)(a, a), mx.geodesic(a, a, 0.5)), narrow)
+    assert {x.dtype.name for x in jax.tree.leaves(results)} == {"float32"}
+
+
 def test_a_bad_pair_has_no_path():
     spoilt = jax.tree.map(np.array, A[0])
     spoilt.weights[0] = -1
@@ -123,3 +134,13 @@ def test_wrong_arguments_raise():
         mx.fisher_rao(A, mixtures(0, 4, 2, 2))
     with pytest.raises(ValueError, match="`t` must be from 0 to 1"):
         mx.geodesic(A, B, 1.5)
+
+
+def test_the_picture_of_a_path():
+    ax = gm.plot.mixture_path(A[0], B[0], ax=Figure().subplots(), steps=3)
+    x, density = ax.lines[-1].get_data()
+    close(density, np.exp(B[0].log_prob(x[:, None])), 1e-9)
+    a, b = mixtures(0, 2, 2, 2)
+    ax = gm.plot.mixture_path(a, b, ax=Figure().subplots(), path=mx.interpolate, steps=3)
+    assert len(ax.collections[0].get_paths()) == 3 * 3
+    assert np.isclose(ax.lines[-1].get_xydata()[:1], np.asarray(a.components.mean)).all(1).any()

@@ -4,7 +4,9 @@ import numpy as np
 import optax
 import ot
 import pytest
-from ot.gmm import gmm_ot_loss
+from ot.gaussian import bures_wasserstein_mapping
+from ot.gmm import gmm_ot_loss, gmm_ot_plan
+from scipy import stats
 
 import jaxgm as gm
 from experiments import families
@@ -120,3 +122,24 @@ def test_fitting_by_gradient_descent(distance):
     start = np.zeros(3), np.array([[-2.0, 1], [0, 1], [2, 1]]), np.tile(np.eye(2), (3, 1, 1))
     (fitted, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=1500)
     close(model(*fitted), target, atol=2e-3)
+
+
+def test_interpolation_follows_pots_plan_and_maps():
+    rng = np.random.default_rng(0)
+    (w, m, s), (v, n, t) = ([x[0] for x in families.mixtures(rng, 1, c, 2)] for c in (3, 2))
+    plan, x, shares = gmm_ot_plan(m, n, s, t, w, v), rng.standard_normal((9, 2)), [0, 0.3, 1]
+    path = mx.interpolate(mixture(w, m, s), mixture(v, n, t), shares)
+    assert path.weights.shape == (3, 4)
+    for share, found in zip(shares, path, strict=True):
+        density = 0
+        for i, j in np.argwhere(plan):
+            matrix = bures_wasserstein_mapping(m[i], n[j], s[i], t[j])[0]
+            matrix = (1 - share) * np.eye(2) + share * matrix
+            cell = stats.multivariate_normal(m[i] + share * (n[j] - m[i]), matrix @ s[i] @ matrix)
+            density += plan[i, j] * cell.pdf(x)
+        close(np.exp(found.log_prob(x)), density, 1e-8)
+
+
+def test_interpolation_under_fisher_rao():
+    a, b = mixture([1], [[0]], [[1]]), mixture([1], [[3]], [[1]])
+    close(mx.interpolate(a, b, 0.5, ground=gm.fisher_rao).components.cov, [[[2.125]]])
