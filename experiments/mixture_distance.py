@@ -1,7 +1,7 @@
 """How right is `mixtures.fisher_rao`, and how long does it take?
 
 python -m experiments.mixture_distance references   # known values, and the paths on a grid
-python -m experiments.mixture_distance metric       # 1,000 random pairs
+python -m experiments.mixture_distance metric       # 1,002 random pairs
 python -m experiments.mixture_distance thorough     # against a search with ten times the work
 python -m experiments.mixture_distance time
 """
@@ -43,8 +43,9 @@ REFERENCES = [
         ([1, 1], [-2, -1], [0.6, 1]), ([1, 1], [1.5, 2.5], [1, 0.6]), 2.61490, 2.68572, 3.45564
     ),
 ]
-# Components and dimensions. Each shape is compiled.
-SHAPES = (2, 1), (5, 1), (3, 2), (5, 3), (4, 4), (2, 5), (3, 6), (2, 7), (2, 8), (5, 8)
+# Triangles for each count of components and dimension. Each shape is compiled.
+TRIANGLES = {(2, 1): 34, (5, 1): 34, (3, 2): 34, (2, 4): 80, (2, 8): 80, (4, 3): 40}
+TRIANGLES |= {(3, 6): 28, (5, 8): 4}
 _THOROUGH = {
     path: {"TERMS": 12},
     search: {"_TIMES": 48, "_CHECK_TIMES": 64, "_POINTS": 96, "_HOPE": 20, "_MAX_ROUNDS": 150},
@@ -99,13 +100,12 @@ def references():
         print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def metric(pairs=1000):
+def metric():
     """The pairs are the sides of triangles. One side of each is solved again, swapped and in
     another order."""
     print("| m, k | pairs | converged | in bounds | same again | triangles | error | d / lower |")
     print("|---" * 8 + "|")
-    n = -(-pairs // (3 * len(SHAPES)))
-    for m, k in SHAPES:
+    for (m, k), n in TRIANGLES.items():
         rng = np.random.default_rng([m, k])
         a = random(rng, 3 * n, m, k)[np.arange(3 * n).reshape(3, n)]
         b, order = a[[1, 2, 0]], np.roll(np.arange(m), 1)

@@ -69,5 +69,5 @@ def along_chord(leaving: Array, arriving: Array, distance: Array) -> tuple[Array
     gap, cosine = arriving - leaving, jnp.where(jumps, 0, jnp.cos(quarter))
     total = leaving + arriving
     tangent = jnp.tan(quarter) * gap / jnp.where(total > 0, total, 1)
-    share = jnp.where(jumps, gap > 0, (1 + jnp.arctan(tangent) / quarter) / 2)
+    share = jnp.where(jumps, (gap > 0).astype(gap.dtype), (1 + jnp.arctan(tangent) / quarter) / 2)
     return gap**2 + 4 * leaving * arriving * cosine**2, share

@@ -102,7 +102,10 @@ def test_the_closed_form_at_its_extremes():
     close(by_position(mixture([1], [[0]], [[1]]), mixture([1], [[1000]], [[1]])), 18.55782992, 1e-9)
 
 
-@pytest.mark.parametrize(("m", "n"), [(3, 3), (7, 5)])
+@pytest.mark.parametrize(
+    ("m", "n"),
+    [pytest.param(3, 3, marks=pytest.mark.xdist_group("mixture paired_distance")), (7, 5)],
+)
 def test_the_best_pairing_is_scipys_assignment(m, n):
     a, b = mixtures(0, 12, m, 2), mixtures(1, 12, n, 2)
     halves = np.asarray(gm.fisher_rao(a.components[:, :, None], b.components[:, None])) / 2

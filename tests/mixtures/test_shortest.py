@@ -85,6 +85,13 @@ def test_unequal_counts_and_other_lists_of_the_same_density():
     close(steps.sum(), found.distance, 0, float(found.error))
 
 
+def test_a_far_component_with_no_partner_fades():
+    one, b = univariate([1], [0], [1]), univariate([1, 3], [0, 90], [1, 1])
+    close(mx.fisher_rao(one, b), 2 * np.arccos(0.5), 1e-9)
+    far = univariate([1], [-90], [1])
+    assert np.pi <= mx.fisher_rao(far, b) <= 2 * np.arccos(-0.5) + 1e-9
+
+
 def test_dimensions_that_do_not_overlap_are_joined_in_closed_form():
     p, q = (mixtures(seed, 1, 1, 2)[0].components[0] for seed in (2, 3))
     close(mx.fisher_rao(gm.Mixture([1], [p]), gm.Mixture([1], [q])), gm.fisher_rao(p, q))

@@ -51,6 +51,5 @@ def one_by_one(function: Callable[..., Any], ranks: Ranks, *args: Any) -> Any:
             return _from_host(function, ranks, args)
         return run_in_chunks(in_one_pass(on_a_lane), ranks, *args, lanes=1)
 
-    return batched_by_shape(run, ranks)(
-        *(args if host.can_run(args) else jax.lax.stop_gradient(args))
-    )
+    fixed = args if host.can_run(args) else jax.lax.stop_gradient(args)
+    return batched_by_shape(run, ranks)(*fixed)

@@ -11,8 +11,8 @@ from jax import Array
 from jaxgm._linalg import loops
 
 _MEMORY = 12
-_SUFFICIENT = 1e-4  # Armijo's share of the predicted gain (Nocedal and Wright, section 3.1).
-_BACK_OFF = 0.3
+_SUFFICIENT = 1e-4  # Armijo's condition: a step must gain this share of what its slope predicts.
+_BACK_OFF = 0.3  # A failed step is tried again at this share of its length.
 _LONGEST = 1.0  # The greatest change of a coordinate in one step.
 
 
@@ -43,7 +43,8 @@ def turn(f: Callable[[Array], Array], old: Descent) -> Descent:
     gains = (value < old.value - _SUFFICIENT * old.length * old.slope) & jnp.isfinite(slope)
 
     def turned() -> Descent:
-        direction, memory = _LBFGS.update(gradient, old.memory, x)
+        with jax.numpy_dtype_promotion("standard"):  # optax mixes precisions.
+            direction, memory = _LBFGS.update(gradient, old.memory, x)
         direction = jnp.where(jnp.vdot(direction, gradient) > 0, direction, gradient)
         length = _LONGEST / jnp.maximum(abs(direction).max(), _LONGEST)
         return Descent(x, value, gradient @ direction, direction, length, memory)

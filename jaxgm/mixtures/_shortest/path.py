@@ -7,6 +7,7 @@ fast. What is left to find is smooth, so a few coefficients hold it.
 from functools import cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -106,8 +107,9 @@ def unbent(route: Route) -> Bend:
 def end_weights(route: Route, extra: Array | float = 0.0) -> Array:
     """[2, m]: the slots' weights at the two ends, with `extra` added to the portions."""
     shared = route.sources[:, :, None] == route.sources[:, None]
-    parts = jnp.exp(route.portions + extra)
-    return route.weights * parts / jnp.where(shared, parts[:, None], 0).sum(-1)
+    logs = route.portions + extra
+    totals = jax.nn.logsumexp(jnp.where(shared, logs[:, None], -jnp.inf), -1)
+    return route.weights * jnp.exp(logs - totals)
 
 
 def at(
@@ -136,5 +138,7 @@ def at(
     if shifts is not None:
         moves += jnp.einsum("emij,et->ijmt", shifts, ramps)
     row, column = np.indices((size, size, 1, 1))[:2]
-    local = jnp.where(row == column, jnp.exp(moves * (row > 0)), jnp.where(row > column, moves, 0))
+    local = jnp.where(
+        row == column, jnp.exp(jnp.where(row > 0, moves, 0)), jnp.where(row > column, moves, 0)
+    )
     return weights + least, base, local

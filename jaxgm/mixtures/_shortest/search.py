@@ -21,12 +21,12 @@ from . import descent
 from .path import Bend, Route, at, end_weights, unbent
 from .speed import Grid, grid, on_sphere, squared_length, squared_speeds
 
-TOLERANCE = 2e-4  # A round that gains a smaller share of the length is a start's last.
-TURNS = 16  # In a round.
-_MAX_ROUNDS = 60  # Over all the starts.
+TOLERANCE = 2e-4  # A smaller share of the length is no gain.
+TURNS = 16  # In a round. Most of a start's gain comes in its first.
+_MAX_ROUNDS = 60  # Over all the starts. Most pairs take 10 to 25.
+# With fewer than three times for each polynomial, a path hides its motion between them.
 _TIMES, _CHECK_TIMES = 24, 36
-_POINTS = 32  # For each axis.
-_CHECK_POINTS = 2
+_POINTS, _CHECK_POINTS = 32, 64  # For each axis.
 _HOPE = 8  # A start may yet gain so many times what the second half of its last round did.
 _PATIENCE = 2  # A start is finished after so many rounds with no gain.
 _LIGHT = 0.01  # A lighter slot takes no longer steps.
@@ -70,10 +70,8 @@ def _speeds(route: Route, bend: Bend, times: int, points: int) -> tuple[Array, A
 def _objective(route: Route, x: Array) -> Array:
     bend = _bend(route, x)
     speeds, labelled, nodes = _speeds(route, bend, _TIMES, _POINTS)
-    size = sum((part**2).sum() for part in bend)
-    return squared_length(speeds + _LABELLED_SHARE * labelled, nodes) * (
-        1 + _RIDGE * route.dim * size
-    )
+    ridge = _RIDGE * route.dim * sum((part**2).sum() for part in bend)
+    return squared_length(speeds + _LABELLED_SHARE * labelled, nodes) * (1 + ridge)
 
 
 def _round(route: Route, old: Start) -> Start:
@@ -82,7 +80,7 @@ def _round(route: Route, old: Start) -> Start:
         return state, state.value
 
     state, values = loops.scan(turn, old.descent, np.empty((TURNS, 0)))
-    speeds, _, nodes = _speeds(route, _bend(route, state.x), _CHECK_TIMES, _CHECK_POINTS * _POINTS)
+    speeds, _, nodes = _speeds(route, _bend(route, state.x), _CHECK_TIMES, _CHECK_POINTS)
     length = on_sphere(jnp.sqrt(speeds) @ nodes.spans)
     pace = length * (jnp.sqrt(values[TURNS // 2 - 1] / values[-1]) - 1)
     idle = jnp.where(length < old.length * (1 - TOLERANCE), 0, old.idle + 1)

@@ -22,7 +22,7 @@ from .starts import starts
 
 TIMES = 40, 56  # The second gives the length, and the first its error.
 _POINTS = 256  # In each copy of the rule.
-# For each axis, the share of the chord that a search with far more work takes off. It is measured.
+# For each axis, the share of the chord that a search with ten times the work may take off.
 _EXCESS = 1.5e-3
 _MET = 1e-3  # Bounds that are so close leave less doubt than a search would.
 _MOST_ROUNDING = 0.05  # In deviations. A greater move would change how the components overlap.
@@ -58,10 +58,9 @@ def _measure(route: Route, bend: Bend) -> tuple[Array, Array]:
 
 def _rounding(route: Route) -> Array:
     """How far rounding in the frame moves the components, in Fisher-Rao distance."""
-    identity = jnp.broadcast_to(
-        jnp.eye(route.ends.shape[-1], dtype=route.ends.dtype), route.ends.shape
-    )
-    growth = (abs(solve_lower(route.ends, identity)) @ abs(route.ends)).max((-2, -1))
+    ends = route.ends
+    identity = jnp.broadcast_to(jnp.eye(route.dim + 1, dtype=ends.dtype), ends.shape)
+    growth = (abs(solve_lower(ends, identity)) @ abs(ends)).max((-2, -1))
     return epsilon(growth) * (root(end_weights(route)) * growth).sum()
 
 
@@ -80,9 +79,11 @@ def _shortest_path(a: Mixture, b: Mixture, squares: Array) -> Found:
     error += abs(start.length - length)
     distance = jnp.where(is_open, jnp.clip(length, lower, upper), upper)
     error = jnp.fmin(jnp.where(is_open, error, jnp.inf), upper - lower)
-    lost = jnp.isnan(squares.sum() + distance) | (is_open & (rounding > _MOST_ROUNDING))
+    unmeasured = (rounding > _MOST_ROUNDING) | (start.length == jnp.inf)
+    lost = jnp.isnan(squares.sum() + distance) | (is_open & unmeasured)
     unfinished = is_open & (start.length > enough) & (start.hope < start.length)
-    status = jnp.where(lost, int(Status.OUT_OF_RANGE), unfinished * int(Status.MAX_STEPS))
+    status = jnp.where(unfinished, int(Status.MAX_STEPS), int(Status.CONVERGED))
+    status = jnp.where(lost, int(Status.OUT_OF_RANGE), status)
     distance = nan_unless(status == 0, distance)
     account = distance, error, status.astype(jnp.int32), rounds * TURNS
     return Found(*account, distance**2, frame, route, bend)

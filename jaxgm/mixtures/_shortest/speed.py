@@ -16,7 +16,7 @@ from jaxgm.mixtures._rule import Rule
 Path = Callable[[Array], tuple[Array, Array, Array]]
 
 
-# The squared speed gains this share of its mean. Any less, and nothing keeps the pace from bunching.
+# This share of its mean is added to the squared speed, so that the pace does not bunch up.
 _EVENNESS = 0.003
 
 
@@ -95,7 +95,7 @@ def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Ar
 
     A component's score is sᵢ = ∂ₜ log (wᵢ pᵢ). The mixture's is their mean under the
     responsibilities. The labelled value, Σ wᵢ E sᵢ², has a closed form. The rule gives only the
-    ratio of the two, so it is exact for components that do not overlap.
+    ratio of the two, so it is exact for components that do not overlap. The mass need not be 1.
     """
     t, spans, turns = map(jnp.asarray, nodes)
     (w, *factors), (dw, *rates) = jax.jvp(path, (t,), (jnp.ones_like(t),))
@@ -124,6 +124,7 @@ def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Ar
     scores = _product(dense.transpose(relative), _product(spread(own, 3), relative))
     logs = corner * spread(level[None, None], 3) - _product(dense.transpose(relative), relative) / 2
 
+    # Each component at its own points, which are turned.
     own = scores.reshape(size, size, m * m, -1)[:, :, :: m + 1].reshape(own.shape)
 
     def by(copy: Rule) -> Array:

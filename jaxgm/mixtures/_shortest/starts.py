@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._types import Mixture
 from jaxgm.mixtures._join import JUMP, squared_join
@@ -15,8 +16,7 @@ from .frame import Frame
 from .path import Route, arch, end_weights
 
 _PAIRINGS = 6  # All that three components have.
-_STAGGER = 1.5  # The first and last slots then cross at about t = 1/3 and t = 2/3.
-_LEAST_PORTION = 1e-3  # Of the claim that a slot would have if its ends were equal.
+_STAGGER = 1.5  # The first and last slots then cross at about t = 0.2 and t = 0.8.
 
 
 def first_equal(a: Mixture) -> Array:
@@ -42,21 +42,29 @@ def _pairings(w: Array, v: Array, squares: Array) -> Array:
 
 
 def _route(w: Array, v: Array, squares: Array, column: Array) -> Route:
-    """A slot with no weight at one end takes part of the nearest component there. No matrices."""
+    """Without its matrices. A slot that is empty at one end takes part of the nearest component
+    there, if that is near enough to shorten the closed form. Otherwise it fades."""
     row = jnp.arange(len(w), dtype=column.dtype)
-    nearest_row = jnp.where(w[:, None] > 0, squares, jnp.inf).argmin(0).astype(row.dtype)
-    nearest_column = jnp.where(v[None] > 0, squares, jnp.inf).argmin(1).astype(row.dtype)
-    live = jnp.stack([w, v[column]]) > 0
+    near = jnp.where((w[:, None] > 0) & (v[None] > 0), squares, jnp.inf)
+    splits_a = (w == 0) & (near.min(0)[column] < jnp.pi**2)
+    splits_b = (v[column] == 0) & (near.min(1) < jnp.pi**2)
     row, column = (
-        jnp.where(~live[0] & live[1], nearest_row[column], row),
-        jnp.where(live[0] & ~live[1], nearest_column[row], column),
+        jnp.where(splits_a, near.argmin(0).astype(row.dtype)[column], row),
+        jnp.where(splits_b, near.argmin(1).astype(row.dtype), column),
     )
     weights, distances = jnp.stack([w[row], v[column]]), jnp.sqrt(squares[row, column])
-    distances = jnp.where(live.any(0), distances, JUMP)  # An empty slot need not move.
+    distances = jnp.where((weights > 0).all(0), distances, JUMP)
     # These portions give the least closed-form distance.
-    closeness = jnp.cos(jnp.minimum(distances, jnp.pi) / 2) ** 2 + _LEAST_PORTION
-    portions = jnp.log(jnp.where(weights > 0, weights, 1)[::-1] * closeness[None])
+    closeness = jnp.cos(jnp.minimum(distances, jnp.pi) / 2) ** 2 + epsilon(w)
+    portions = jnp.log(jnp.where(weights > 0, weights, 1))[::-1] + jnp.log(closeness)[None]
     return Route(jnp.stack([row, column]), weights, portions, *[distances] * 4)
+
+
+def _repeats(routes: Route) -> Array:
+    """Whether an earlier route has the same slots, apart from their order and their empty ends."""
+    row, column = jnp.unstack(jnp.where(routes.weights > 0, routes.sources + 1, 0), axis=1)
+    cells = jnp.sort(row * (row.shape[-1] + 1) + column)
+    return jnp.tril((cells[:, None] == cells[None]).all(-1), -1).any(1)
 
 
 def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route, Array]:
@@ -64,19 +72,11 @@ def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route
     w, v = _merged(a), _merged(b)
     tried = jax.vmap(lambda column: _route(w, v, squares, column))(_pairings(w, v, squares))
     lengths = squared_join(*jax.vmap(end_weights, out_axes=1)(tried), tried.distances**2)
-    # Pairings that differ only in their empty slots are one route.
-    cells = jnp.where(
-        tried.weights.sum(1) > 0, tried.sources[:, 0] * len(w) + tried.sources[:, 1], -1
-    )
-    cells = jnp.sort(cells)
-    repeats = jnp.tril((cells[:, None] == cells[None]).all(-1), -1).any(1)
-    lengths = jnp.where(repeats, jnp.inf, lengths)
+    lengths = jnp.where(_repeats(tried), jnp.inf, lengths)
     order = jnp.argsort(lengths)[:_PAIRINGS]
     best = rows_of(tried, order)
-    ends = jnp.stack(
-        [frame.enter(x.components)[best.sources[:, i]] for i, x in enumerate((a, b))],
-        1,
-    )
+    both = enumerate(frame.enter(x.components) for x in (a, b))
+    ends = jnp.stack([matrices[best.sources[:, i]] for i, matrices in both], 1)
     arches = jax.vmap(jax.vmap(arch, (1, 0), 1))(ends, best.distances)
     return best._replace(ends=ends, arch=arches), lengths[order]
 
