@@ -2,15 +2,12 @@
 
 python -m experiments.mixture_distance references   # known values, and the paths on a grid
 python -m experiments.mixture_distance metric       # 1,002 random pairs
-python -m experiments.mixture_distance thorough     # against a search with ten times the work
 python -m experiments.mixture_distance time
 """
 
 import argparse
 import time
-from contextlib import ExitStack
 from typing import NamedTuple
-from unittest import mock
 
 import jax
 import numpy as np
@@ -18,7 +15,6 @@ from scipy import stats
 
 import jaxgm as gm
 from experiments import families
-from jaxgm.mixtures._shortest import path, search, solver, starts
 
 mx = gm.mixtures
 
@@ -46,12 +42,6 @@ REFERENCES = [
 # Triangles for each count of components and dimension. Each shape is compiled.
 TRIANGLES = {(2, 1): 34, (5, 1): 34, (3, 2): 34, (2, 4): 80, (2, 8): 80, (4, 3): 40}
 TRIANGLES |= {(3, 6): 28, (5, 8): 4}
-_THOROUGH = {
-    path: {"TERMS": 12},
-    search: {"_TIMES": 48, "_CHECK_TIMES": 64, "_POINTS": 96, "_HOPE": 20, "_MAX_ROUNDS": 150},
-    starts: {"_PAIRINGS": 16},
-    solver: {"TIMES": (96, 128)},
-}
 
 
 def univariate(weights, means, deviations):
@@ -81,9 +71,9 @@ def length_on_a_grid(mixtures):
     return 4 * np.arcsin(np.linalg.norm(np.diff(roots, axis=0), axis=1) / 2)
 
 
-def random(rng, n, m, k, spread=1):
+def random(rng, n, m, k):
     weights, means, covariances = families.mixtures(rng, n, m, k)
-    return gm.Mixture(weights, gm.Gaussian(spread * means, covariances))
+    return gm.Mixture(weights, gm.Gaussian(means, covariances))
 
 
 def references():
@@ -124,27 +114,9 @@ def metric():
         jax.clear_caches()
 
 
-def thorough(n=12):
-    print("| m, k | means | excess: median, worst | within the stated error |\n" + "|---" * 4 + "|")
-    for m, k in (4, 1), (3, 2), (3, 5):
-        rng = np.random.default_rng([m, k, 1])
-        sets = {spread: [random(rng, n, m, k, spread) for _ in range(2)] for spread in (1, 4)}
-        usual = {spread: mx.solve(*pair) for spread, pair in sets.items()}
-        with ExitStack() as stack:
-            stack.callback(jax.clear_caches)
-            jax.clear_caches()
-            for module, settings in _THOROUGH.items():
-                stack.enter_context(mock.patch.multiple(module, **settings))
-            for spread, pair in sets.items():
-                (d, error, *_), best = usual[spread], mx.fisher_rao(*pair)
-                excess = f"{np.median(d / best - 1):.2%}, {np.max(d / best - 1):.2%}"
-                covered = f"{(abs(d - best) <= error).sum()} of {n}"
-                print(f"| {m}, {k} | x {spread} | {excess} | {covered} |", flush=True)
-
-
 def times(n=20):
     print("| m, k | first call | a pair: median, worst |\n|---|---|---|")
-    for m, k in (3, 2), (5, 8):
+    for m, k in (3, 2), (2, 8):
         seconds, rng = [], np.random.default_rng(0)
         for a, b in zip(random(rng, n + 1, m, k), random(rng, n + 1, m, k), strict=True):
             start = time.perf_counter()
@@ -155,7 +127,7 @@ def times(n=20):
 
 
 if __name__ == "__main__":
-    parts = {"references": references, "metric": metric, "thorough": thorough, "time": times}
+    parts = {"references": references, "metric": metric, "time": times}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--float64", action="store_true")

@@ -71,10 +71,8 @@ def _groups(a: Mixture, b: Mixture) -> tuple[list[Group], Array]:
     return by_dimension(a, b), jnp.stack(finite).all(0)
 
 
-def _single(group: Group) -> list[Gaussian]:
-    """Its two Gaussians, if it has no others."""
-    alone = group.a.n_components == 1
-    return [x.components[..., 0] for x in (group.a, group.b)] if alone else []
+def _firsts(group: Group) -> tuple[Gaussian, Gaussian]:
+    return group.a.components[..., 0], group.b.components[..., 0]
 
 
 def _find(a: Mixture, b: Mixture) -> Found:
@@ -84,8 +82,8 @@ def _find(a: Mixture, b: Mixture) -> Found:
 
 def _solve_group(group: Group) -> tuple[Array, Found | None]:
     """The squared distance, and the search's account if it needed one."""
-    if pair := _single(group):
-        return of_gaussians.fisher_rao(*pair, squared=True), None
+    if group.a.n_components == 1:
+        return of_gaussians.fisher_rao(*_firsts(group), squared=True), None
     found = one_by_one(_find, (MIXTURE, MIXTURE), group.a, group.b)
     return with_gradient(found.square, found, group.a, group.b), found
 
@@ -183,7 +181,7 @@ def geodesic(a: Mixture, b: Mixture, t: ArrayLike) -> Mixture:
 
     def inside(group: Group, found: Found | None, share: Array) -> Mixture:
         if found is None:
-            return Mixture(np.ones(1, share.dtype), [of_gaussians.geodesic(*_single(group), share)])
+            return Mixture(np.ones(1, share.dtype), [of_gaussians.geodesic(*_firsts(group), share)])
         return travel(found, share)
 
     paths = list(map(inside, groups, (found for _, found in solved), shares))

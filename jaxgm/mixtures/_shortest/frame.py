@@ -58,9 +58,7 @@ def common_frame(a: Mixture, b: Mixture) -> Frame:
     whitened = frame.enter(p)
     mean, chol = whitened[:, 1:, 0], whitened[:, 1:, 1:]
     excess = chol @ chol.mT - identity[None]
-    spread = jnp.einsum("m,mi,mj->ij", w, mean, mean) + jnp.einsum(
-        "m,mil,mlj->ij", w, excess, excess
-    )
+    spread = jnp.tensordot(w, mean[:, :, None] * mean[:, None] + excess @ excess, 1)
     axes = jnp.linalg.eigh(spread)[1][:, ::-1]
     skew = w @ (mean @ axes) ** 3
     return frame._replace(rotation=axes * jnp.where(skew < 0, -1, 1).astype(a.dtype)[None])

@@ -30,7 +30,7 @@ def _squared_length(found: Found, *ends: Mixture) -> Array:
     weights, shifts = [], []
     for a, sources in zip(ends, found.route.sources, strict=True):
         # Equal components act as one, which moves by the mean of their moves.
-        parts = (sources[:, None] == first_equal(a)[None]) * a.weights[None]
+        parts = jnp.where(sources[:, None] == first_equal(a)[None], a.weights[None], 0)
         matrices = found.frame.enter(a.components)
         moves = solve_lower(lax.stop_gradient(matrices), matrices - lax.stop_gradient(matrices))
         whole = parts.sum(1)

@@ -5,7 +5,7 @@ fast. What is left to find is smooth, so a few coefficients hold it.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,7 @@ class Bend(NamedTuple):
     moves: Array
 
 
-def polynomials(t: Array, count: int) -> Array:
+def polynomials(t: Any, count: int) -> Any:
     """[count, ...]. They vanish at 0 and 1, and their slopes are orthonormal (Legendre's)."""
     x = 2 * t - 1
     legendre = [x**0, x]
@@ -138,7 +138,6 @@ def at(
     if shifts is not None:
         moves += jnp.einsum("emij,et->ijmt", shifts, ramps)
     row, column = np.indices((size, size, 1, 1))[:2]
-    local = jnp.where(
-        row == column, jnp.exp(jnp.where(row > 0, moves, 0)), jnp.where(row > column, moves, 0)
-    )
+    moves = jnp.where((row >= column) & (row > 0), moves, 0)
+    local = jnp.where(row == column, jnp.exp(moves), moves)
     return weights + least, base, local

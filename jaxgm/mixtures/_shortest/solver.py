@@ -22,7 +22,7 @@ from .starts import starts
 
 TIMES = 40, 56  # The second gives the length, and the first its error.
 _POINTS = 256  # In each copy of the rule.
-# For each axis, the share of the chord that a search with ten times the work may take off.
+# For each axis, a share of the chord: what the search loses by fitting its few points.
 _EXCESS = 1.5e-3
 _MET = 1e-3  # Bounds that are so close leave less doubt than a search would.
 _MOST_ROUNDING = 0.05  # In deviations. A greater move would change how the components overlap.

@@ -1,7 +1,7 @@
 """The Fisher metric of mixtures, along a path."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxgm._linalg import dense
 from jaxgm._linalg.scalars import root
 from jaxgm.mixtures._rule import Rule
+from .reverse import invert, mean_score, product
 
 Path = Callable[[Array], tuple[Array, Array, Array]]
 
@@ -46,50 +47,6 @@ def grid(nodes: int, k: int, dtype: np.dtype) -> Grid:
     return Grid(*(x.astype(dtype) for x in ((1 + x) / 2, weights / 2, np.r_[turns, turns[::-1]].T)))
 
 
-@jax.custom_vjp
-def _product(a: Array, b: Array) -> Array:
-    """Of matrices on lanes. JAX's own reverse rule has sums that XLA runs five times slower."""
-    return dense.matmul(a, b)
-
-
-_product.defvjp(
-    lambda a, b: (dense.matmul(a, b), (a, b)),
-    lambda ab, g: (
-        dense.matmul(g, dense.transpose(ab[1])),
-        dense.matmul(dense.transpose(ab[0]), g),
-    ),
-)
-
-
-@jax.custom_vjp
-def _invert(a: Array) -> Array:
-    return dense.invert_lower(a)
-
-
-_invert.defvjp(
-    lambda a: (inverse := dense.invert_lower(a), dense.transpose(inverse)),
-    lambda x, g: (-dense.matmul(x, dense.matmul(g, x)),),
-)
-
-
-def _weighed(logs: Array, scores: Array) -> tuple[Array, Array]:
-    """The mean of the scores under the responsibilities, and those, along the first axis."""
-    odds = jnp.exp(logs - reduce(jnp.maximum, list(logs))[None])
-    total = dense.add_up(odds)
-    return dense.add_up(odds * scores) / total, odds / total[None]
-
-
-@jax.custom_jvp
-def _mean_score(logs: Array, scores: Array) -> Array:
-    return _weighed(logs, scores)[0]
-
-
-@_mean_score.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    mean, shares = _weighed(*primals)
-    return mean, (shares * ((primals[1] - mean[None]) * tangents[0] + tangents[1])).sum(0)
-
-
 def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Array]:
     """∫ ṗ² / p at the `nodes` by a copy of the rule, and its value if draws had labels.
 
@@ -104,9 +61,9 @@ def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Ar
     # Where a weight touches 0 the speed dips briefly. A node there must not stand for its span.
     rate = dw / jnp.sqrt(w)
     w = jnp.hypot(w, (rate * spans[None] / 4) ** 2)
-    g, growth = _product(base, local), (rate / jnp.sqrt(w)).ravel()
-    inverse = _invert(g)
-    velocity = _product(inverse, _product(base_rate, local) + _product(base, local_rate))
+    g, growth = product(base, local), (rate / jnp.sqrt(w)).ravel()
+    inverse = invert(g)
+    velocity = product(inverse, product(base_rate, local) + product(base, local_rate))
     identity = dense.identity(g)
     corner = identity[:1] * identity[:, :1]
     labelled = growth**2 + ((1 + identity) * velocity**2).sum((0, 1))
@@ -120,9 +77,9 @@ def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Ar
         x = jnp.expand_dims(x.reshape(*x.shape[:2], m, -1), axis)
         return lax.collapse(jnp.broadcast_to(x, (*x.shape[:2], m, m, len(t))), 2)
 
-    relative = _product(spread(inverse, 3), spread(_product(g, jnp.tile(turns, m)), 2))
-    scores = _product(dense.transpose(relative), _product(spread(own, 3), relative))
-    logs = corner * spread(level[None, None], 3) - _product(dense.transpose(relative), relative) / 2
+    relative = product(spread(inverse, 3), spread(product(g, jnp.tile(turns, m)), 2))
+    scores = product(dense.transpose(relative), product(spread(own, 3), relative))
+    logs = corner * spread(level[None, None], 3) - product(dense.transpose(relative), relative) / 2
 
     # Each component at its own points, which are turned.
     own = scores.reshape(size, size, m * m, -1)[:, :, :: m + 1].reshape(own.shape)
@@ -135,7 +92,7 @@ def squared_speeds(path: Path, nodes: Grid) -> tuple[Callable[[Rule], Array], Ar
         def at_points(forms: Array) -> Array:
             return (lax.collapse(forms, 0, 2).T @ monomials).reshape(-1, w.size, z.shape[1])
 
-        mean = _mean_score(at_points(logs), at_points(scores))
+        mean = mean_score(at_points(logs), at_points(scores))
         hidden, shown = (
             (w * (x**2 @ copy.masses).reshape(w.shape)).sum(0) for x in (mean, at_points(own)[0])
         )

@@ -71,7 +71,8 @@ def _routes(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route
     """Those that are shortest in closed form, in order, and their squared lengths."""
     w, v = _merged(a), _merged(b)
     tried = jax.vmap(lambda column: _route(w, v, squares, column))(_pairings(w, v, squares))
-    lengths = squared_join(*jax.vmap(end_weights, out_axes=1)(tried), tried.distances**2)
+    first, last = jax.vmap(end_weights, out_axes=1)(tried)
+    lengths = squared_join(first, last, tried.distances**2)
     lengths = jnp.where(_repeats(tried), jnp.inf, lengths)
     order = jnp.argsort(lengths)[:_PAIRINGS]
     best = rows_of(tried, order)
@@ -94,7 +95,7 @@ def starts(a: Mixture, b: Mixture, frame: Frame, squares: Array) -> tuple[Route,
     So past a distance of π, the last two starts stagger the first, in one order and in the other.
     """
     routes, lengths = _routes(a, b, frame, squares)
-    amounts = _STAGGER * np.r_[np.zeros(len(lengths)), 1, -1].astype(a.dtype)
+    amounts = jnp.asarray([0] * len(lengths) + [_STAGGER, -_STAGGER], a.dtype)
     routes = rows_of(routes, np.r_[: len(lengths), 0, 0])
     wanted = jnp.concatenate([lengths < jnp.inf, jnp.full(2, lengths[0] > jnp.pi**2)])
     return jax.vmap(staggered)(routes, amounts), wanted, lengths[0]

@@ -26,8 +26,8 @@ _DETOUR = 0.1  # A stagger that then picks one of the many shortest paths.
 
 
 def _of_mass_one(found: Found, t: Array) -> tuple[Array, Array, Array]:
-    weights, *factors = at(found.route, found.bend, t)
-    return weights / weights.sum(0, keepdims=True), *factors
+    weights, base, local = at(found.route, found.bend, t)
+    return weights / weights.sum(0, keepdims=True), base, local
 
 
 @jax.jit
