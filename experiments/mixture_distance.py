@@ -114,16 +114,14 @@ def metric():
         jax.clear_caches()
 
 
-def times(n=20):
-    print("| m, k | first call | a pair: median, worst |\n|---|---|---|")
-    for m, k in (3, 2), (2, 8):
-        seconds, rng = [], np.random.default_rng(0)
-        for a, b in zip(random(rng, n + 1, m, k), random(rng, n + 1, m, k), strict=True):
-            start = time.perf_counter()
-            mx.fisher_rao(a, b).block_until_ready()
-            seconds.append(time.perf_counter() - start)
-        first, *rest = seconds
-        print(f"| {m}, {k} | {first:.0f} s | {np.median(rest):.2f} s, {max(rest):.2f} s |")
+def times(n=20, m=3, k=2):
+    seconds, rng = [], np.random.default_rng(0)
+    for a, b in zip(random(rng, n + 1, m, k), random(rng, n + 1, m, k), strict=True):
+        start = time.perf_counter()
+        mx.fisher_rao(a, b).block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    first, *rest = seconds
+    print(f"First {first:.0f} s. Then median {np.median(rest):.2f} s, worst {max(rest):.2f} s.")
 
 
 if __name__ == "__main__":
