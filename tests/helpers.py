@@ -59,6 +59,11 @@ def close(actual, expected, rtol=1e-12, atol=0.0):
         np.testing.assert_allclose(actual, expected, rtol, atol, equal_nan=False)
 
 
+def repeated(actual, expected):
+    """To the bit, except on a GPU, where the order of a sum varies between runs and shapes."""
+    close(actual, expected, 0 if on_cpu() else 1e-12)
+
+
 def slope(f, x, direction, step=1e-4):
     """The derivative of f along `direction`, by a fourth-order central difference."""
     a, b, c, d = (np.asarray(f(x + t * step * direction)) for t in (-2, -1, 1, 2))

@@ -169,3 +169,9 @@ def test_riemannian_steps_stay_diagonal():
     optimizer = gm.riemannian(optax.sgd(0.5))
     gradient = jax.grad(partial(gm.diagonal_fisher_rao, squared=True))(p, q)
     close(optax.apply_updates(p, optimizer.update(gradient, optimizer.init(p), p)[0]), q, 1e-9)
+
+
+def test_as_components_and_conditioned():
+    p, _ = diagonal(*(a[:, :2] for a in X))
+    close(gm.Mixture(np.ones(N), p), gm.Mixture(np.ones(N), p.to_dense()))
+    close(p.condition([0], [3]).cov, X[1][:, 1:2, None])

@@ -115,7 +115,7 @@ def cases(files):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--at-once", type=int, default=4, help="processes that share the card")
+    parser.add_argument("--at-once", type=int, default=4, help="processes; each can need 12 GB")
     parser.add_argument("--only", nargs="*", choices=["table", "batch", "gradient"])
     args, context = parser.parse_args(), multiprocessing.get_context("spawn")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

@@ -17,12 +17,12 @@ from jaxgm.study._run import MAX_GAUSSIANS, SOLVERS
 from . import common
 from .common import Add, whole_number
 from .io import results
-from .io.arrays import MAX_DIMENSION
 from .io.errors import InputError, blaming
 from .io.sources import NamedSet
 
 _STUDY_FORMAT = 1
 _SIMULATED_DIMENSIONS = 2, 3, 4, 5
+_MOST_SIMULATED = 128  # Dimensions. A full set of 5,000 then takes 650 MB.
 _DEFAULT_COUNT = {"solve": 500, "shoot": 50}  # Shooting is a thousand times slower.
 _SEARCH_SECONDS = 100  # On one slow core. With compiling, that keeps a study within five minutes.
 
@@ -56,7 +56,7 @@ def of_study(add: Add) -> None:
     add(
         "--dims K",
         "dimensions of the simulation (default: 2 3 4 5)",
-        type=whole_number(1, MAX_DIMENSION),
+        type=whole_number(1, _MOST_SIMULATED),
         nargs="+",
     )
     add("--mixtures", "simulate mixtures, with a component for each of --dims", action="store_true")

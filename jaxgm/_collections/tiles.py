@@ -51,6 +51,8 @@ class Tiles:
             yield from (each if self.traits.declared else map)(function, parts)
 
     def _shape(self) -> Shape:
+        if self.traits.costly:
+            return 1, 1
         whole = tuple(sizes.ceiling_power(2, len(x)) for x in (self.xs, self.ys))
         return cut_down(whole, whole, pairs_per_tile(self.xs, self.ys))
 

@@ -58,6 +58,7 @@ class Traits(NamedTuple):
         separable: whether the barycentre of diagonal Gaussians is that of each axis alone.
         only_diagonal: whether it is defined for no other Gaussians.
         spans_supports: whether it is finite between singular Gaussians with different supports.
+        costly: whether one pair takes so long that a table must compute no spare ones.
         on_piece: its values for a `Piece` of a table. It also takes the number of pairs in the
             whole table, and the distance's own keywords.
         rtol: what a `partial` has bound, for `geometry.log`.
@@ -73,6 +74,7 @@ class Traits(NamedTuple):
     separable: bool = False
     only_diagonal: bool = False
     spans_supports: bool = False
+    costly: bool = False
     on_piece: Callable[..., Any] | None = None
     rtol: float | None = None
     declared: bool = False

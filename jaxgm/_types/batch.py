@@ -101,7 +101,7 @@ class Batch:
         by_host = host.suits(self) and not check.is_traced(parts)
         taken = jax.tree.map(take, self, self._ranks)
         if by_host and all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self)):
-            return taken  # JAX might round them to float32.
+            return jax.tree.map(np.array, taken)  # JAX might round them to float32.
         return host.beside(self, host.copied(taken)) if by_host else taken
 
 

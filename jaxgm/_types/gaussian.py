@@ -16,6 +16,7 @@ from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched, batched_scalar, itemwise, per_device
 from . import build, check, density, singular
 from .batch import VectorAndMatrix
+from .conditional import chosen_axes, conditional
 
 _gram_factor = batched(dense.gram_factor, (2,))
 
@@ -117,11 +118,18 @@ class Gaussian(VectorAndMatrix, fields=("mean", "chol")):
 
     def marginal(self, axes: int | Sequence[int] | slice) -> "Gaussian":
         """The distribution of the variables `axes`, in that order."""
-        index = list(axes) if isinstance(axes, Sequence) else axes
-        chosen = np.atleast_1d(np.arange(self.dim)[index])
-        if chosen.ndim != 1 or not 0 < len(chosen) == len(set(chosen)):
-            raise ValueError(f"`axes` must name at least one variable and none twice, not {axes}.")
-        return check.in_one_dtype(self)._marginal(chosen)
+        return check.in_one_dtype(self)._marginal(chosen_axes(axes, self.dim))
+
+    def condition(self, axes: int | Sequence[int] | slice, values: ArrayLike) -> "Gaussian":
+        """The distribution of the other variables, given that `axes` have these `values`.
+
+        `values` is [..., len(axes)], and its leading axes broadcast against the batch.
+
+        >>> given = gm.Gaussian([0, 0], [[4, 2], [2, 2]]).condition([0], [2])
+        >>> given.mean.tolist(), given.cov.tolist()
+        ([1.0], [[1.0]])
+        """
+        return Gaussian._unchecked(*conditional(self, axes, values)[:2])
 
     @property
     def _factor(self) -> Array:

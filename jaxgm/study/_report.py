@@ -177,9 +177,7 @@ def verdict(summaries: list[Summary], name: str = "dodson") -> str:
         words += f" {failed:,} of {pairs:,} solves failed, and those pairs are left out."
     checks = [s["cross_check"] for s in summaries]
     if disputed := sum(c["pairs"] - c["agreed"] - c["failed"] for c in checks):
-        words += (
-            f" The solvers differ on {disputed} sampled pairs: shooting can find a longer geodesic."
-        )
+        words += f" The solvers differ on {disputed} sampled pairs: one can find a longer geodesic."
     return words
 
 

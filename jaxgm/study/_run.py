@@ -13,7 +13,7 @@ from jaxgm._runtime.devices import to_host
 from jaxgm._runtime.sizes import even_split, pool_rows
 from jaxgm._types import Gaussian, Mixture, SingularGaussian, as_batch, check
 from ._agreement import compare, recall, worst_inversion
-from ._measures import KINDS, Measure, components_of
+from ._measures import Measure, components_of, measures_for
 from ._report import NEIGHBOURS, Study
 
 Progress = Callable[[str, int, int], None]
@@ -69,10 +69,10 @@ def _parameters(item: Gaussian | Mixture) -> dict[str, Any]:
 
 
 def _counterexample(
-    items: Gaussian | Mixture, distances: dict[str, np.ndarray], name: str
+    items: Gaussian | Mixture, distances: dict[str, np.ndarray], name: str, error: float
 ) -> dict[str, Any] | None:
-    """The two pairs that `name` misorders most, beyond rounding. If it can, they share an item."""
-    n, margin = len(items), error_limit(distances["exact"])
+    """The two pairs that `name` misorders most, beyond `error`. If it can, they share an item."""
+    n, margin = len(items), max(error, error_limit(distances["exact"]))
     approximate, exact = _table(distances[name], n), _table(distances["exact"], n)
     pairs = None
     for query in range(n):
@@ -91,9 +91,9 @@ def _counterexample(
     return dict(zip(("nearer", "farther"), map(described, pairs), strict=True))
 
 
-def _cross_check(exact: np.ndarray, other: np.ndarray) -> dict[str, Any]:
+def _cross_check(exact: np.ndarray, other: np.ndarray, error: float) -> dict[str, Any]:
     difference = np.abs(other - exact) / np.maximum(exact, 1)
-    tolerance = max(1e-6, epsilon(exact) ** 0.5)
+    tolerance = max(error, 1e-6, epsilon(exact) ** 0.5)
     return {
         "pairs": len(exact),
         "agreed": int((difference <= tolerance).sum()),
@@ -134,7 +134,8 @@ def run(
     """Compare D and other approximations with the exact distance, over all pairs of a set.
 
     Args:
-        gaussians: a batch of 3 to 5,000 Gaussians, or of mixtures whose components pair up.
+        gaussians: a batch of 3 to 5,000 Gaussians, or of mixtures. Where components overlap, each
+            pair takes a search of some tenths of a second, or more.
         measures: your own approximations by name, each a function of two items. They take D's
             place in the report. Each is taken once for a pair, with the earlier item first.
         solver: what gives the exact distances. The other solver checks a sample of them.
@@ -151,9 +152,12 @@ def run(
     if isinstance(gaussians, SingularGaussian):
         gaussians = gaussians.to_dense()
     check.one_of("solver", solver, SOLVERS)
+    _, approximations, solvers, checkers, error = measures_for(gaussians)
+    if solver not in solvers:
+        raise ValueError(f'The solver "{solver}" is not for mixtures that overlap.')
     kind = "gaussians" if isinstance(gaussians, Gaussian) else "mixtures"
     dims = (gaussians.dim,) if isinstance(gaussians, Gaussian) else gaussians.dims
-    n, (_, approximations, solvers, checkers) = len(gaussians), KINDS[kind]
+    n = len(gaussians)
     pairs = np.column_stack(np.triu_indices(n, 1))
 
     items, report = to_host(gaussians), progress or (lambda *_: None)
@@ -175,11 +179,12 @@ def run(
     found = {name: evaluate(name, f, pairs, False) for name, f in chosen.items()}
     distances = {"exact": evaluate("exact", solvers[solver], pairs, solver == "shoot")} | found
     exact = distances["exact"]
-    other = "shoot" if solver == "solve" else "solve"
+    other = next(name for name in checkers if name != solver)
     rng = np.random.default_rng(seed)
-    sample = rng.choice(len(pairs), min(len(pairs), _SHOT_PAIRS), replace=False)
+    size = min(len(pairs), n if error else _SHOT_PAIRS)  # A search costs as much to check.
+    sample = rng.choice(len(pairs), size, replace=False)
     checked = evaluate("cross-check", checkers[other], pairs[sample], other == "shoot")
-    examples = {name: _counterexample(gaussians, distances, name) for name in own or ["dodson"]}
+    examples = {x: _counterexample(gaussians, distances, x, error) for x in own or ["dodson"]}
     summary = {
         "kind": kind,
         "dimension": max(dims),
@@ -188,7 +193,7 @@ def run(
         "pairs": len(pairs),
         "solver": solver,
         "failed_solves": int(np.isnan(exact).sum()),
-        "cross_check": {"solver": other} | _cross_check(exact[sample], checked),
+        "cross_check": {"solver": other} | _cross_check(exact[sample], checked, error),
         "measures": _statistics(distances, n, np.ones(len(pairs), bool)),
         "by_separation": _by_separation(distances, n),
         "counterexample": next(iter(examples.values())),

@@ -154,7 +154,7 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match="one batch axis"):
         gm.pairwise(gm.kl, xs[0])
     with pytest.raises(TypeError, match="batch of Gaussians"):
-        gm.pairwise(gm.kl, xs, list(xs))
+        gm.pairwise(gm.kl, xs, xs.cov)
     with pytest.raises(TypeError, match="must be a function"):
         gm.pairwise("kl", xs)
     with pytest.raises(ValueError, match="one number"):

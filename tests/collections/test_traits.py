@@ -38,5 +38,5 @@ def test_a_wrapper_inherits_none():
 
     xs = wishart(0, 5, 2)
     close(gm.pairwise(lopsided, xs), gm.jeffreys(xs[:, None], xs) + np.asarray(xs.mean)[:, :1])
-    with pytest.raises(ValueError, match=r"one of gm\.fisher_rao, gm\.kl, gm\.wasserstein"):
+    with pytest.raises(ValueError, match=r"one of .*gm\.fisher_rao, gm\.kl, gm\.wasserstein"):
         gm.barycenter(xs, metric=lopsided)

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 import jaxgm as gm
 from experiments import families
 from jaxgm.fit import _neighbors
-from tests.helpers import close, mixture
+from tests.helpers import close, mixture, repeated
 
 pytestmark = pytest.mark.xdist_group("egm")
 KEY = jax.random.key(0)
@@ -129,7 +129,7 @@ def test_agm_tells_far_off_clusters_apart_in_float32():
 
 
 def test_agm_with_enough_neighbours_is_egm():
-    close(gm.fit.agm(KEY, X, neighbors=len(X)).mixture, gm.fit.egm(KEY, X).mixture, 0)
+    repeated(gm.fit.agm(KEY, X, neighbors=len(X)).mixture, gm.fit.egm(KEY, X).mixture)
 
 
 def test_the_sparse_step_is_the_dense_one_when_the_rest_weigh_nothing():

@@ -8,7 +8,7 @@ import pytest
 
 import jaxgm as gm
 from experiments import families
-from tests.helpers import close
+from tests.helpers import close, repeated
 
 pytestmark = pytest.mark.xdist_group("egm")
 KEY = jax.random.key(0)
@@ -21,7 +21,7 @@ METHODS = {
 
 
 def same(a, b):
-    close((*a.state, *a.history), (*b.state, *b.history), 0)
+    repeated((*a.state, *a.history), (*b.state, *b.history))
     assert (a.steps, a.converged) == (b.steps, b.converged)
 
 

@@ -12,7 +12,7 @@ from jaxgm._distances import few_axes
 from jaxgm._geometry.fisher_rao import multistart, plans, values
 from jaxgm._geometry.fisher_rao.geodesics import find
 from tests import textbook
-from tests.helpers import CASES, close, pair
+from tests.helpers import CASES, close, pair, repeated
 
 K, N = 33, 6
 pytestmark = pytest.mark.xdist_group("few axes")
@@ -98,7 +98,7 @@ def test_a_table_gives_each_pair_the_axes_that_it_needs():
     with jax.debug_nans(True):
         assert (np.diag(gm.pairwise(gm.fisher_rao, p)) == 0).all()
     assert gm.pairwise(gm.fisher_rao, p[5:6], q[5:6]) == table[5, 5]
-    assert (gm.fisher_rao(p[2:], q[2:]) == np.diag(table)[2:]).all()
+    repeated(gm.fisher_rao(p[2:], q[2:]), np.diag(table)[2:])
 
 
 def test_an_empty_batch_of_large_pairs():

@@ -126,7 +126,8 @@ def of_batches(search: Search, rtol: float) -> Kernel:
             return whole(p, q)
         pairs = run_in_chunks(partial(_diagonal, rtol), PAIR, p, q, lanes=wide_lanes(p.dim))
         pairs = jax.tree.map(lambda a: a.reshape(-1, *a.shape[len(batch) :]), pairs)
-        return in_stages(rtol, plan, jnp.ones_like(pairs.noise, bool), pairs).reshape(batch)
+        every = ~(pairs.noise < 0)  # XLA would take seconds to count a constant mask.
+        return in_stages(rtol, plan, every, pairs).reshape(batch)
 
     return batched_by_shape(run, PAIR)
 

@@ -125,7 +125,7 @@ def solve(a: Mixture, b: Mixture) -> Solution:
     return _solve(a, b)[2][1]
 
 
-@declare(symmetric=True)
+@declare(symmetric=True, costly=True)
 def fisher_rao(a: Mixture, b: Mixture, squared: bool = False) -> Array:
     """The Fisher-Rao distance: the length of the shortest path of mixtures from `a` to `b`.
 
