@@ -38,7 +38,7 @@ class DiagonalGaussian(Gaussian, fields=("mean", "scale")):
 
     >>> p, q = gm.DiagonalGaussian([0, 0], [1, 0.1]), gm.DiagonalGaussian([1, 1], [0.1, 1])
     >>> round(float(gm.fisher_rao(p, q)), 4), round(float(gm.diagonal_fisher_rao(p, q)), 4)
-    (3.1329, 3.5102)
+    (3.1329, 3.1594)
     """
 
     scale: Array

@@ -193,7 +193,7 @@ def test_a_fault_is_one_line_and_loses_nothing(jaxgm):
     for arguments, message in {
         "distance absent.csv --out kept.csv": "absent.csv: No such file",
         "distance objects.npy": "not an .npy of numbers",
-        "distance keyless.npz": "needs one array named `sigma`",
+        "distance keyless.npz": "needs one array named `means`",
         "distance set.npz wide.npy": "has 2 variables, but wide.npy has 3",
         "distance set.npz --out set.npz": "also another of this command's files",
         "distance set.npz --out d.xlsx": "ends in .csv or .npy or .npz",

@@ -36,9 +36,9 @@ def _array(archive: Any, key: str, required: bool = True) -> Any:
 
 def _moments(archive: Any) -> tuple[np.ndarray, np.ndarray]:
     """FID tools save one Gaussian as `mu` and `sigma`."""
-    if (mu := _array(archive, "mu", False)) is None or _array(archive, "means", False) is not None:
+    if {"mu", "sigma", "means"} & set(map(str.lower, archive)) != {"mu", "sigma"}:
         return _array(archive, "means"), _array(archive, "covariances")
-    sigma = _array(archive, "sigma")
+    mu, sigma = _array(archive, "mu"), _array(archive, "sigma")
     return (mu[None], sigma[None]) if mu.ndim == 1 else (mu, sigma)
 
 
