@@ -15,7 +15,7 @@ from jax import Array
 from jaxgm._linalg import dense
 from jaxgm._linalg.derivatives import differentiated_as
 from jaxgm._linalg.scalars import nan_unless, root_unless
-from jaxgm._runtime.chunks import Kernel, on_some_lanes
+from jaxgm._runtime.chunks import Kernel, redo_lanes
 from jaxgm._types import DiagonalGaussian, Gaussian, are_diagonal, check
 from . import few_axes
 from .pair import whiten
@@ -127,8 +127,7 @@ def _in_stages(stage: Kernel, rtol: float, part: slice, mean: Array, scales: Arr
     found, valid = stage(rtol, start, mean, scales), dense.every(jnp.isfinite(mean * scales))
     for axes in later:
         left = jnp.isnan(found[0]) & valid
-        again = on_some_lanes(partial(stage, rtol, axes), axes**2, left, mean, scales)
-        found = dense.select(left, again, found)
+        found = redo_lanes(partial(stage, rtol, axes), axes**2, left, found, mean, scales)
     return found
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg import loops
+from jaxgm._linalg import dense, loops
 from .sizes import even_split, lane_count, lanes_in_registers, later_lanes, leftover_lanes
 
 Kernel = Callable[..., Any]
@@ -141,11 +141,16 @@ def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
     return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32).reshape(batch) - 1)
 
 
-def on_some_lanes(kernel: Kernel, entries: int, wanted: Array, *lanes: Array) -> Any:
-    """`run_where` from inside a kernel, for a plain one whose matrices have so many `entries`."""
-    rows = (jnp.moveaxis(a, -1, 0) for a in lanes)
-    results = run_where(lambda _, *x: (kernel(*x), None), leftover_lanes(entries), wanted, *rows)
-    return jax.tree.map(lambda r: jnp.moveaxis(r, 0, -1), results)
+def redo_lanes(kernel: Kernel, entries: int, wanted: Array, old: Any, *lanes: Array) -> Any:
+    """`old`, with the `wanted` lanes from a plain kernel whose matrices have so many `entries`."""
+
+    def redone() -> Any:
+        rows, width = (jnp.moveaxis(a, -1, 0) for a in lanes), leftover_lanes(entries)
+        new = run_where(lambda _, *x: (kernel(*x), None), width, wanted, *rows)
+        return dense.select(wanted, jax.tree.map(lambda r: jnp.moveaxis(r, 0, -1), new), old)
+
+    # For one lane, XLA would lift the work out of a loop that never runs.
+    return loops.cond(wanted.any(), redone, lambda: old)
 
 
 def run_in_turn(light: Kernel, full: Kernel, ranks: Ranks, *args: Any) -> Any:
