@@ -153,6 +153,16 @@ class Mixture(Batch, fields=("weights", "components")):
 MIXTURE = Mixture._unchecked(1, Gaussian._unchecked(2, 3))  # The ranks of its leaves, in one space.
 
 
+def filled_up(a: Mixture, count: int) -> Mixture:
+    """With weightless copies of its first component, up to `count`. In NumPy or JAX."""
+    if a.n_components == count:
+        return a
+    own = np.arange(count) < a.n_components
+    index, kept = np.where(own, np.arange(count), 0), own[(None,) * len(a.batch_shape)]
+    weights = a.weights[..., index] * kept.astype(a.dtype)
+    return Mixture._unchecked(weights, a.components[..., index])
+
+
 def _updated(weights: Array, logs: Array) -> Array:
     terms, _ = weighted_terms(shares(weights), logs)
     return terms / terms.sum(-1, keepdims=True)

@@ -10,14 +10,13 @@ from jaxgm._runtime import host
 from . import check
 from .batch import Batch
 from .gaussian import Gaussian, SingularGaussian
-from .mixture import Mixture
+from .mixture import Mixture, filled_up
 from .tangent import Tangent
 
 
-def _extended(x: Any, axis: int, length: int, mode: str = "constant") -> Any:
-    padding = [(0, 0)] * x.ndim
-    padding[axis] = 0, length - x.shape[axis]
-    return x.__array_namespace__().pad(x, padding, mode)
+def _widened(factor: Any, width: int) -> Any:
+    padding = [(0, 0)] * (factor.ndim - 1) + [(0, width - factor.shape[-1])]
+    return factor.__array_namespace__().pad(factor, padding)
 
 
 def _alike_gaussians(items: list[Gaussian]) -> list[Any]:
@@ -25,21 +24,7 @@ def _alike_gaussians(items: list[Gaussian]) -> list[Any]:
     if not any(isinstance(p, SingularGaussian) for p in items):
         return items if len(set(map(type, items))) == 1 else [p.to_dense() for p in items]
     width = max(p._factor.shape[-1] for p in items)
-    return [SingularGaussian._unchecked(p.mean, _extended(p._factor, -1, width)) for p in items]
-
-
-def _alike_mixtures(items: list[Mixture]) -> list[Any]:
-    """With equally many components. Those that are added have no weight, and repeat the last."""
-    count = max(a.n_components for a in items)
-
-    def extended(a: Any) -> Mixture:
-        if a.n_components == count:
-            return a
-        axis = len(a.batch_shape)
-        components = jax.tree.map(lambda x: _extended(x, axis, count, "edge"), a.components)
-        return Mixture._unchecked(_extended(a.weights, axis, count), components)
-
-    return list(map(extended, items))
+    return [SingularGaussian._unchecked(p.mean, _widened(p._factor, width)) for p in items]
 
 
 def _layout(item: Any) -> str:
@@ -52,7 +37,8 @@ def _stacked(items: list[Any]) -> Any:
     if isinstance(items[0], Gaussian):
         items = _alike_gaussians(items)
     if isinstance(items[0], Mixture):
-        items = _alike_mixtures(items)
+        count = max(a.n_components for a in items)
+        items = [filled_up(a, count) for a in items]
     xp = np if host.suits(items) else jax.numpy
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *items)
 

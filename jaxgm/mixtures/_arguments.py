@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.scalars import nan_unless
 from jaxgm._types import Gaussian, check
-from jaxgm._types.mixture import Mixture, shares, stacked
+from jaxgm._types.mixture import Mixture, filled_up, shares, stacked
 
 
 def aligned(**named: Any) -> list[Mixture]:
@@ -66,16 +66,6 @@ class Group(NamedTuple):
     weight_in_b: Array
 
 
-def _filled_up(a: Mixture, count: int) -> Mixture:
-    """With weightless copies of its first component."""
-    own = np.arange(count) < a.n_components
-    index = np.where(own, np.arange(count), 0)
-    weights = a.weights[..., index] * lax.expand_dims(own, range(a.weights.ndim - 1)).astype(
-        a.dtype
-    )
-    return a if own.all() else Mixture._unchecked(weights, a.components[..., index])
-
-
 def by_dimension(a: Mixture, b: Mixture) -> list[Group]:
     """Aligned mixtures, in parts that do not overlap, by rising dimension."""
     dims = sorted(set(a.dims))
@@ -97,7 +87,7 @@ def by_dimension(a: Mixture, b: Mixture) -> list[Group]:
     def group(k: int) -> Group:
         (x, w), (y, v) = part(a, k), part(b, k)
         count = max(x.n_components, y.n_components)
-        return Group(_filled_up(x, count), _filled_up(y, count), w, v)
+        return Group(filled_up(x, count), filled_up(y, count), w, v)
 
     return list(map(group, dims))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgm import mixtures
 from jaxgm._types import Mixture
-from ._pictures import _axes, ellipses
+from ._pictures import _axes, _fading, ellipses
 
 _BETWEEN = 10  # Points of a track for each step.
 _FAINT = 1e-3  # A lighter component has no track, and does not widen the axes.
@@ -35,10 +35,8 @@ def mixture_path(
             "`a` and `b` must be single mixtures in one space, and `steps` at least 2."
         )
     ax, along = _axes(ax), path(a, b, np.linspace(0, 1, _BETWEEN * (steps - 1) + 1))
-    from matplotlib.colors import to_rgba_array
-
     (key,) = ax.plot([], [], color=color, label=label)
-    shown, colours = along[::_BETWEEN], to_rgba_array(key.get_color(), np.linspace(0.3, 1, steps))
+    shown, colours = along[::_BETWEEN], _fading(key.get_color(), steps)
     p, weights = shown.components, np.asarray(shown.weights)
     if p.dim == 1:
         grid = np.asarray(p.mean) + np.asarray(p.chol)[..., 0] * np.linspace(-4, 4, 41)

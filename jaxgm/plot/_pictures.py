@@ -32,6 +32,13 @@ def _colour(ax: Any, color: Any) -> Any:
     return line.get_color()
 
 
+def _fading(colour: Any, steps: int) -> np.ndarray:
+    """For the steps of a path, from faint to full."""
+    from matplotlib.colors import to_rgba_array
+
+    return to_rgba_array(colour, np.linspace(0.3, 1, steps))
+
+
 def _dots(ax: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> Any:
     """A sample of many points, more transparent the more there are."""
     shown = np.random.default_rng(0).permutation(len(x))[:_MAX_POINTS]
@@ -91,12 +98,10 @@ def geodesic(
     if p.batch_shape or q.batch_shape or steps < 2:
         raise ValueError("`p` and `q` must be single Gaussians, and `steps` at least 2.")
     ax, fine = _axes(ax), 10
-    from matplotlib.colors import to_rgba_array
-
     path = shortest.geodesic(p, q, np.linspace(0, 1, fine * (steps - 1) + 1))
     means = np.asarray(path.mean)[:, _plane(p.dim, variables)].T
     (line,) = ax.plot(*means, ".-", color=color, label=label, linewidth=1, markevery=fine)
-    fading = to_rgba_array(line.get_color(), np.linspace(0.3, 1, steps))
+    fading = _fading(line.get_color(), steps)
     ellipses(path[::fine], ax=ax, variables=variables, sigmas=sigmas, edgecolors=fading)
     ax.set_aspect("equal", "datalim")
     return ax
