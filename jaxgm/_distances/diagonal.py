@@ -56,7 +56,7 @@ def summed(body: Kernel) -> Kernel:
         flat = jax.tree.map(lambda x: x.T.ravel(), gaussians)
         axes = (Gaussian._unchecked(p.mean[None], p.scale[None, None]) for p in flat)
         terms = body(*axes, **dict.fromkeys(flags, True)).reshape(gaussians[0].mean.shape[::-1])
-        return root_unless(flags.get("squared", True), terms.sum(1))
+        return root_unless(flags.get("squared", True), dense.row_sums(terms))
 
     return kernel
 

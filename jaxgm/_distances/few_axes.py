@@ -106,5 +106,5 @@ def pulled_back(
     x, nodes = log(scales), log(small.scales)
     of_roots = dense.matvec(dense.transpose(basis), of_mean * jnp.sqrt(_phi(2 * nodes)))
     of_excess = of_stretch - dense.from_diagonal(4 * nodes)
-    of_x = dense.sum_of_products(basis, dense.matmul(of_excess, basis))
+    of_x = dense.sum_of_products(basis, dense.inner_products(of_excess, dense.transpose(basis)))
     return of_roots * lax.rsqrt(_phi(2 * x)), (4 * x + of_x) / scales

@@ -14,7 +14,7 @@ from jaxgm._runtime.compiling import Bound
 from jaxgm._runtime.pieces import Piece
 from jaxgm._types import DIAGONAL, Gaussian, alike, are_diagonal, check
 from jaxgm._types.batch import Batch
-from .diagonal import Way, also_diagonal
+from .diagonal import Way, also_diagonal, coupled
 from .supports import ON_ONE_SUPPORT, Rule, may_be_singular
 from .traits import traits_of
 
@@ -59,7 +59,10 @@ def formula[F: Kernel](
         def over_batches(diagonals: bool, **flags: bool) -> Kernel:
             ranks = tuple(DIAGONAL if diagonals else x._unchecked(1, 2) for x in kinds.values())
             *quick, sure = kernels(diagonals, **flags)
-            return batched_scalar(sure, ranks, *quick) if scalar else batched(sure, ranks)
+            if not scalar:
+                return batched(sure, ranks)
+            elementwise = diagonals and diagonal is not coupled
+            return batched_scalar(sure, ranks, *quick, elementwise=elementwise)
 
         @host.direct(*hints.keys() - kinds)
         @wraps(body)

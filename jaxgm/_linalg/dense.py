@@ -33,20 +33,25 @@ def _writes_out(*arrays: Array) -> bool:
     return unrolls(*arrays, most=WRITTEN_SUMS)
 
 
-@jax.custom_jvp
-def _reduction(a: Array) -> Array:
-    # XLA hands a plain sum to a library, which is slower on lanes. `stored` disguises it.
-    return lax.reduce(a, np.zeros((), a.dtype), lambda total, term: total + stored(term), (0,))
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _reduction(a: Array, axis: int) -> Array:
+    # XLA hands a plain sum to a library, which is slower on a chunk. `stored` disguises it.
+    return lax.reduce(a, np.zeros((), a.dtype), lambda total, term: total + stored(term), (axis,))
 
 
-_reduction.defjvp(lambda a, da: (_reduction(*a), da[0].sum(0)))
+_reduction.defjvp(lambda axis, a, da: (_reduction(*a, axis), da[0].sum(axis)))
+
+
+def row_sums(a: Array) -> Array:
+    """For a matrix with a row for each lane."""
+    return _reduction(a, 1) if on_cpu() else a.sum(1)
 
 
 def add_up(a: Array) -> Array:
     """The sum over the first axis."""
     if _writes_out(a):
         return reduce(operator.add, list(a))
-    return _reduction(a) if a.shape[-1] > 1 and on_cpu() else a.sum(0)
+    return _reduction(a, 0) if a.shape[-1] > 1 and on_cpu() else a.sum(0)
 
 
 @jax.custom_jvp

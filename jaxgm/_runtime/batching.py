@@ -28,7 +28,7 @@ from .chunks import (
 )
 from .compiling import Bound
 from .pieces import Job
-from .sizes import tries_light_first
+from .sizes import lane_count, light_lanes, tries_light_first
 
 
 def _aligned(ranks: Ranks, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -99,14 +99,17 @@ def in_one_pass(kernel: Kernel) -> Kernel:
     return Bound(_single_pass, kernel)
 
 
-def _in_chunks(kernel: Kernel, ranks: Ranks, light: Kernel | None = None) -> Kernel:
+def _in_chunks(
+    kernel: Kernel, ranks: Ranks, light: Kernel | None = None, lanes_for: Kernel = lane_count
+) -> Kernel:
     kernel = jax.jit(kernel)
 
     def run(*args: Any) -> Any:
         batch = batch_shape(ranks, args)
-        if light and tries_light_first(entries_in(args, len(batch)), math.prod(batch)):
+        entries = entries_in(args, len(batch))
+        if light and tries_light_first(entries, math.prod(batch)):
             return run_in_turn(jax.jit(light), kernel, ranks, *args)
-        return run_in_chunks(kernel, ranks, *args)
+        return run_in_chunks(kernel, ranks, *args, lanes=lanes_for(entries))
 
     return _folding_vmap(run, ranks)
 
@@ -159,10 +162,13 @@ def directional_derivative(gradients: Any, tangents: Any, ranks: Ranks) -> Array
     return jax.tree.reduce(jnp.add, jax.tree.map(along, gradients, tangents, ranks))
 
 
-def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None) -> Kernel:
+def batched_scalar(
+    kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None, *, elementwise: bool = False
+) -> Kernel:
     """Batch a kernel that gives one number an item. Its gradient runs in chunks too.
 
     `shortcut` is a cheaper way to the value alone. The items that it makes NaN go to `kernel`.
+    An `elementwise` kernel gets longer chunks when it is traced.
     """
 
     def by_shortcut(effort: Array, *lanes: Any) -> tuple[Array, Array]:
@@ -177,7 +183,8 @@ def batched_scalar(kernel: Kernel, ranks: Ranks, shortcut: Kernel | None = None)
         return value, pull_back(jnp.ones_like(value))
 
     kernels = [in_one_pass(f) for f in (shortcut, kernel) if f]
-    value = _in_chunks(by_shortcut if shortcut else kernels[0], ranks)
+    lanes_for = light_lanes if elementwise else lane_count
+    value = _in_chunks(by_shortcut if shortcut else kernels[0], ranks, lanes_for=lanes_for)
     run, value_and_gradient = jax.custom_jvp(value), batched(with_gradient, ranks)
 
     @run.defjvp

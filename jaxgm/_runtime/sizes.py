@@ -50,6 +50,11 @@ def lane_count(entries: int) -> int:
     return min(512, max(32, floor_power_of_two(2**11 // entries)))
 
 
+def light_lanes(entries: int) -> int:
+    """For a few passes over each number. XLA shares a loop among the cores only if it is long."""
+    return max(lane_count(entries), 2**16 // entries)
+
+
 def wide_lanes(k: int) -> int:
     """For a kernel on k x k matrices with much work on single numbers, as the QR method has."""
     return max(lane_count(k * k), _WIDE if k <= _LARGE else 1)
