@@ -23,7 +23,7 @@ from .pair import whiten
 Way = Callable[[Kernel], Kernel]
 
 ALL = slice(None)
-_AXES_PER_DIGIT = 0.75  # In the first small pair, which serves variances of one magnitude.
+_AXES_PER_DIGIT = 0.9  # In the first small pair, which serves variances of one magnitude.
 WIDER, _WIDEST = 24, 96  # The later ones.
 _WORTHWHILE = 0.65  # As a share of k.
 
