@@ -50,6 +50,7 @@ def test_samples_of_differing_lengths():
     for p, x, w in zip(found, sets, weights, strict=True):
         close((p.mean, p.cov), (w @ x / w.sum(), np.cov(x.T, aweights=w, bias=True)), 1e-10)
     close(jax.jit(gm.Gaussian.from_samples)(sets), gm.Gaussian.from_samples(sets), 1e-10)
+    close(gm.Gaussian.from_samples(np.array(sets, object), weights=weights), found)
     with pytest.raises(ValueError, match="`x` at batch index 1 gives a singular"):
         gm.Gaussian.from_samples([sets[0], sets[1][:K]])
     with pytest.raises(ValueError, match=r"`x\[1\]` must have shape"):

@@ -43,6 +43,16 @@ def also_diagonal(way: Way) -> Way:
     return decorate
 
 
+def with_full_factors(body: Kernel) -> Kernel:
+    """For any formula, at the cost of k x k matrices."""
+
+    def kernel(*gaussians: DiagonalGaussian, **flags: bool) -> Any:
+        full = (Gaussian._unchecked(p.mean, dense.from_diagonal(p.scale)) for p in gaussians)
+        return body(*full, **flags)
+
+    return kernel
+
+
 def as_written(body: Kernel) -> Kernel:
     """For a formula that only combines others."""
     return body

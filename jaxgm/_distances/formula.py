@@ -14,7 +14,7 @@ from jaxgm._runtime.compiling import Bound
 from jaxgm._runtime.pieces import Piece
 from jaxgm._types import DIAGONAL, Gaussian, alike, are_diagonal, check
 from jaxgm._types.batch import Batch
-from .diagonal import Way, also_diagonal, coupled
+from .diagonal import Way, also_diagonal, as_written, summed, with_full_factors
 from .supports import ON_ONE_SUPPORT, Rule, may_be_singular
 from .traits import traits_of
 
@@ -28,7 +28,7 @@ def formula[F: Kernel](
     shortcut: Kernel | None = None,
     *,
     scalar: bool = True,
-    diagonal: Way | None = None,
+    diagonal: Way = with_full_factors,
     singular: Rule = ON_ONE_SUPPORT,
 ) -> Callable[[F], F]:
     """Check the arguments of the decorated function, and batch and compile it.
@@ -39,7 +39,7 @@ def formula[F: Kernel](
     Args:
         shortcut: takes the same arguments, and gives the value sooner, or else NaN.
         scalar: whether the result is one number.
-        diagonal: how it takes diagonal Gaussians. Without this they get full factors.
+        diagonal: how it takes diagonal Gaussians.
         singular: how a distance takes those that may be singular. Other functions refuse them.
     """
 
@@ -47,7 +47,7 @@ def formula[F: Kernel](
         signature = inspect.signature(body)
         hints = {name: x.annotation for name, x in signature.parameters.items()}
         kinds = {name: kind for name, kind in hints.items() if kind is not bool}
-        kernel = also_diagonal(diagonal)(body) if diagonal else body
+        kernel = also_diagonal(diagonal)(body)
         of_singular = singular if [*kinds.values()] == [Gaussian, Gaussian] else None
 
         def kernels(diagonals: bool, **flags: bool) -> list[Kernel]:
@@ -61,7 +61,7 @@ def formula[F: Kernel](
             *quick, sure = kernels(diagonals, **flags)
             if not scalar:
                 return batched(sure, ranks)
-            elementwise = diagonals and diagonal is not coupled
+            elementwise = diagonals and diagonal in (summed, as_written)
             return batched_scalar(sure, ranks, *quick, elementwise=elementwise)
 
         @host.direct(*hints.keys() - kinds)
@@ -71,7 +71,7 @@ def formula[F: Kernel](
             values = check.matched([*kinds.values()], **{name: given.pop(name) for name in kinds})
             if of_singular and may_be_singular(*values):
                 return of_singular(function, *values, **given)
-            values = alike(*values) if diagonal else [value.to_dense() for value in values]
+            values = alike(*values)
             return over_batches(are_diagonal(*values), **given)(*values)
 
         def on_piece(piece: Piece, _: int, **flags: bool) -> Any:

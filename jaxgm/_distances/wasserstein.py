@@ -1,5 +1,6 @@
 """The 2-Wasserstein distance, and its geometry on covariances, which is Bures'."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,8 +28,6 @@ _NOISE = 4  # A singular value of fewer rounding errors of the largest is 0.
 
 def _bures_step(p: Gaussian, q: Gaussian) -> Array:
     """Lq Q - Lp, for the rotation Q that makes it least."""
-    if len(p.chol) == 1:
-        return jnp.copysign(q.chol, p.chol) - p.chol
     cross, _ = cross_factor(*factors(p, q))
     parts = svd(cross)
     rotation = identity_if_same_covariance(p, q, singular_map(jnp.ones_like, cross, parts))
@@ -57,17 +56,29 @@ _logs = batched(_log, PAIR)
 _BURES = Geometry(lambda p, q, _: _logs(p, q), batched(_exp, (GAUSSIAN, TANGENT)), _inner, True)
 
 
-def _of_any_rank(p: SingularGaussian, q: SingularGaussian, squared: bool = False) -> Array:
-    """The step gives the value. The traces give the derivatives, to which flat directions add 0."""
-    width = max(p.factor.shape[1], q.factor.shape[1])
-    a, b = widened(p.factor, width), widened(q.factor, width)
+def _squared_bures(a: Array, b: Array, decompose: Callable[[Array], SVD]) -> Array:
+    """For two factors of one width.
+
+    The step gives the value, with nothing to cancel. The three traces give the derivatives, and
+    need none of the rotation.
+    """
     cross, units = cross_factor(a, b)
-    u, s, v = library_svd(cross)
+    u, _, v = parts = decompose(cross)
     step = dense.matmul(b, dense.matmul(u, dense.transpose(v))) - a
-    live = SVD(u, jnp.where(s <= _NOISE * epsilon(s) * s[:1], 0, s), v)
-    roots = singular_sum(lambda s: jnp.where(s > 0, s, 0), cross, live)
+    roots = singular_sum(lambda s: jnp.where(s == 0, 0, s), cross, parts)
     traces = dense.squared_norm(a) + dense.squared_norm(b) - 2 * units * roots
-    bures = corrected(traces, jnp.where(dense.equal(a, b), 0, dense.squared_norm(step)))
+    return corrected(traces, jnp.where(dense.equal(a, b), 0, dense.squared_norm(step)))
+
+
+def _without_noise(cross: Array) -> SVD:
+    """A flat direction then adds 0 to the derivatives."""
+    u, s, v = library_svd(cross)
+    return SVD(u, jnp.where(s <= _NOISE * epsilon(s) * s[:1], 0, s), v)
+
+
+def _of_any_rank(p: SingularGaussian, q: SingularGaussian, squared: bool = False) -> Array:
+    width = max(p.factor.shape[1], q.factor.shape[1])
+    bures = _squared_bures(widened(p.factor, width), widened(q.factor, width), _without_noise)
     return root_unless(squared, dense.squared_norm(q.mean - p.mean) + bures)
 
 
@@ -80,5 +91,8 @@ def _singular(_: Any, p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
 @formula(shortcuts.wasserstein, diagonal=summed, singular=_singular)
 def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     """W₂ = √(‖δ‖² + tr Σp + tr Σq - 2 tr (Σp^½ Σq Σp^½)^½), in the units of the data."""
-    bures = dense.squared_norm(_bures_step(p, q))  # The three traces, with nothing to cancel.
+    if len(p.mean) == 1:
+        bures = (abs(q.chol) - abs(p.chol))[0, 0] ** 2
+    else:
+        bures = _squared_bures(*factors(p, q), svd)
     return root_unless(squared, dense.squared_norm(q.mean - p.mean) + bures)

@@ -183,6 +183,8 @@ def _light(build: Any, ranks: tuple[int, ...], options: tuple, *arrays: Any) -> 
 
 def as_samples(x: Any, weights: Any) -> tuple[Any, Any, np.dtype]:
     """Samples [..., n, k], weights [..., n] and a dtype. If n varies, the first two are lists."""
+    if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:  # NumPy's ragged list.
+        x = list(x)
     if not isinstance(x, list | tuple) or len(set(map(length_hint, x))) < 2:
         (points,), dtype = check.as_arrays(x=x)
         if points.ndim < 2 or 0 in points.shape[-2:]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxgm as gm
+from jaxgm._distances.formula import formula
 from jaxgm._distances.traits import Traits, traits_of
 from tests.helpers import close, wishart
 
@@ -40,3 +41,12 @@ def test_a_wrapper_inherits_none():
     close(gm.pairwise(lopsided, xs), gm.jeffreys(xs[:, None], xs) + np.asarray(xs.mean)[:, :1])
     with pytest.raises(ValueError, match=r"one of .*gm\.fisher_rao, gm\.kl, gm\.wasserstein"):
         gm.barycenter(xs, metric=lopsided)
+
+
+def test_a_formula_for_full_matrices_takes_diagonal_gaussians():
+    @formula()
+    def corner(p: gm.Gaussian, q: gm.Gaussian):
+        return p.chol[-1, -1] + q.chol[0, 0] + p.chol[-1, 0]
+
+    p = gm.DiagonalGaussian([0, 0], [[1, 4], [9, 16]])
+    assert corner(p[:, None], p).tolist() == [[3, 5], [5, 7]]
