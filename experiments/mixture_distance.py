@@ -1,7 +1,7 @@
 """How right is `mixtures.fisher_rao`, and how long does it take?
 
 python -m experiments.mixture_distance references   # known values, and the paths on a grid
-python -m experiments.mixture_distance metric       # 1,002 random pairs
+python -m experiments.mixture_distance metric       # 1,113 random pairs
 python -m experiments.mixture_distance time
 """
 
@@ -41,7 +41,7 @@ REFERENCES = [
 ]
 # Triangles for each count of components and dimension. Each shape is compiled.
 TRIANGLES = {(2, 1): 34, (5, 1): 34, (3, 2): 34, (2, 4): 80, (2, 8): 80, (4, 3): 40}
-TRIANGLES |= {(3, 6): 28, (5, 8): 4}
+TRIANGLES |= {(3, 6): 28, (5, 8): 4, (3, 5): 12, (2, 7): 16, (4, 7): 3, (5, 3): 6}
 
 
 def univariate(weights, means, deviations):

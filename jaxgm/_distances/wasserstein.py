@@ -56,7 +56,7 @@ _logs = batched(_log, PAIR)
 _BURES = Geometry(lambda p, q, _: _logs(p, q), batched(_exp, (GAUSSIAN, TANGENT)), _inner, True)
 
 
-def _squared_bures(a: Array, b: Array, decompose: Callable[[Array], SVD]) -> Array:
+def _squared_bures(decompose: Callable[[Array], SVD], a: Array, b: Array) -> Array:
     """For two factors of one width.
 
     The step gives the value, with nothing to cancel. The three traces give the derivatives, and
@@ -78,7 +78,7 @@ def _without_noise(cross: Array) -> SVD:
 
 def _of_any_rank(p: SingularGaussian, q: SingularGaussian, squared: bool = False) -> Array:
     width = max(p.factor.shape[1], q.factor.shape[1])
-    bures = _squared_bures(widened(p.factor, width), widened(q.factor, width), _without_noise)
+    bures = _squared_bures(_without_noise, widened(p.factor, width), widened(q.factor, width))
     return root_unless(squared, dense.squared_norm(q.mean - p.mean) + bures)
 
 
@@ -94,5 +94,5 @@ def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
     if len(p.mean) == 1:
         bures = (abs(q.chol) - abs(p.chol))[0, 0] ** 2
     else:
-        bures = _squared_bures(*factors(p, q), svd)
+        bures = _squared_bures(svd, *factors(p, q))
     return root_unless(squared, dense.squared_norm(q.mean - p.mean) + bures)
