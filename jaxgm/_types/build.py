@@ -116,8 +116,8 @@ def _by_deviations(x: Any, weights: Any) -> Built:
     mean, deviations, shares = samples.centred(x, _valid(weights))
     # The root of a zero share would have no derivative.
     factor = (xp.sqrt(xp.where(shares == 0, 1, shares)) * (shares != 0))[..., None] * deviations
-    padding = [(0, 0)] * (factor.ndim - 1) + [(0, min(k, ceiling_power(2, n)) - n)]
-    return check.built(mean, xp.pad(factor.mT, padding), [check.not_finite("x", x, 2)])
+    factor = singular.widened(factor.mT, min(k, ceiling_power(2, n)), -1)
+    return check.built(mean, factor, [check.not_finite("x", x, 2)])
 
 
 def _by_moments(

@@ -3,7 +3,7 @@
 Rank is judged with each variable in units of its own deviation, so that no unit matters.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,9 +60,11 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return f, change - library_matmul(f, library_matmul(inverse, change)) / 2
 
 
-def widened(factor: Array, columns: int) -> Array:
-    """With at least so many columns. The new ones are 0."""
-    return jnp.pad(factor, ((0, 0), (0, max(0, columns - factor.shape[1])), (0, 0)))
+def widened(factor: Any, columns: int, axis: int = 1) -> Any:
+    """With at least so many columns, along `axis`, in NumPy or JAX. The new ones are 0."""
+    padding = [(0, 0)] * factor.ndim
+    padding[axis] = 0, max(0, columns - factor.shape[axis])
+    return factor.__array_namespace__().pad(factor, padding)
 
 
 class Span(NamedTuple):

@@ -11,12 +11,8 @@ from . import check
 from .batch import Batch
 from .gaussian import Gaussian, SingularGaussian
 from .mixture import Mixture, filled_up
+from .singular import widened
 from .tangent import Tangent
-
-
-def _widened(factor: Any, width: int) -> Any:
-    padding = [(0, 0)] * (factor.ndim - 1) + [(0, width - factor.shape[-1])]
-    return factor.__array_namespace__().pad(factor, padding)
 
 
 def _alike_gaussians(items: list[Gaussian]) -> list[Any]:
@@ -24,7 +20,7 @@ def _alike_gaussians(items: list[Gaussian]) -> list[Any]:
     if not any(isinstance(p, SingularGaussian) for p in items):
         return items if len(set(map(type, items))) == 1 else [p.to_dense() for p in items]
     width = max(p._factor.shape[-1] for p in items)
-    return [SingularGaussian._unchecked(p.mean, _widened(p._factor, width)) for p in items]
+    return [SingularGaussian._unchecked(p.mean, widened(p._factor, width, -1)) for p in items]
 
 
 def _layout(item: Any) -> str:
