@@ -36,11 +36,14 @@ def _grouped(items: Gaussian, parts: Any) -> Groups:
 def _by_descent(geometry: Geometry, rtol: float, items: Gaussian, parts: Any) -> Gaussian:
     """For the same arguments. It has no derivative."""
     groups = _grouped(items, parts)
-    start = rows_of(items, (np.arange(groups.number), parts.argmax(1)))
+    start, two = (
+        rows_of(items, (np.arange(groups.number), parts.argmax(1))),
+        (parts > 0).sum(1) <= 2,
+    )
     if not geometry.euclidean_means:
         # There may be several minima. From one of two items, it follows their shortest geodesic.
-        start = select_rows((parts > 0).sum(1) <= 2, start, merge_groups(groups))
-    centres, reached = descend(geometry, rtol, groups, start, MAX_STEPS)
+        start = select_rows(two, start, merge_groups(groups))
+    centres, reached = descend(geometry, rtol, groups, start, two, MAX_STEPS)
     xp = parts.__array_namespace__()
     ok = reached & xp.isfinite(items.mean).all((1, 2)) & xp.isfinite(items.chol).all((1, 2, 3))
     return select_rows(ok, centres, Gaussian._unchecked(np.nan, np.nan))

@@ -63,7 +63,7 @@ def _centres(
         return centres, abs(centres.chol) < np.inf
     assert traits.geometry
     rtol = check.tolerance(traits.rtol, items.dtype)
-    return descend(traits.geometry, rtol, groups, centres, steps)
+    return descend(traits.geometry, rtol, groups, centres, False, steps)
 
 
 _compiled_centres = jit(0)(_centres)

@@ -9,8 +9,23 @@ from jax import Array
 from jaxgm._types import Gaussian, Tangent
 
 Metric = Callable[[Any, Any], Array]
-# From p, q, the relative error allowed and a memory: the two results of `log`, and the next memory.
-Follow = Callable[[Gaussian, Gaussian, Array, Any], tuple[Array, Tangent, Any]]
+
+
+class Stiffness(NamedTuple):
+    """Estimates of the Hessian of d² / 2 at p, over the metric. A flat space has 1 for both.
+
+    Attributes:
+        mean: for a move of the mean.
+        shape: for a change of the covariance that keeps its determinant.
+    """
+
+    mean: Any
+    shape: Any
+
+
+# From p, q, the relative error allowed and a memory: the two results of `log`, the stiffness, and
+# the next memory.
+Follow = Callable[[Gaussian, Gaussian, Array, Any], tuple[Array, Tangent, Stiffness, Any]]
 
 
 class Geometry(NamedTuple):
@@ -21,15 +36,15 @@ class Geometry(NamedTuple):
         exp: from p and a velocity, where it leads.
         inner: from p and two velocities, their inner product.
         euclidean_means: whether the means lie in a flat space apart, which those three leave out.
-        follower: from q and an `rtol`, a quicker `log` for a p that moves by small steps, and the
-            memory that it starts with. Or None.
+        follower: from q and an `rtol`, what a descent calls in place of `log`, as p moves by small
+            steps, and the memory that it starts with.
     """
 
     log: Callable[[Gaussian, Gaussian, float], tuple[Array, Tangent]]
     exp: Callable[[Gaussian, Tangent], Gaussian]
     inner: Callable[[Gaussian, Tangent, Tangent], Array]
     euclidean_means: bool
-    follower: Callable[[Gaussian, float], tuple[Follow, Any] | None] = lambda *_: None
+    follower: Callable[[Gaussian, float], tuple[Follow, Any]]
 
 
 class LowerBounds(NamedTuple):

@@ -21,7 +21,7 @@ from .diagonal import summed
 from .formula import formula
 from .pair import PAIR, cross_factor, factors, identity_if_same_covariance
 from .supports import as_singular
-from .traits import Geometry, declare
+from .traits import Geometry, Stiffness, declare
 
 _NOISE = 4  # A singular value of fewer rounding errors of the largest is 0.
 
@@ -53,7 +53,20 @@ def _inner(p: Gaussian, u: Tangent, v: Tangent) -> Array:
 
 
 _logs = batched(_log, PAIR)
-_BURES = Geometry(lambda p, q, _: _logs(p, q), batched(_exp, (GAUSSIAN, TANGENT)), _inner, True)
+
+
+def _follow(p: Gaussian, q: Gaussian, *_: Any) -> tuple[Array, Tangent, Stiffness, None]:
+    squares, velocities = _logs(p, q)
+    return squares, velocities, Stiffness(squares**0, squares**0), None
+
+
+_BURES = Geometry(
+    log=lambda p, q, _: _logs(p, q),
+    exp=batched(_exp, (GAUSSIAN, TANGENT)),
+    inner=_inner,
+    euclidean_means=True,
+    follower=lambda *_: (_follow, None),
+)
 
 
 def _squared_bures(decompose: Callable[[Array], SVD], a: Array, b: Array) -> Array:

@@ -71,6 +71,17 @@ def test_widely_spread_items_balance():
     assert (gm.norm(centre, pull) < 1e-9).all()
 
 
+@pytest.mark.parametrize("apart", [30, 1e3, 1e6])
+def test_tight_items_far_apart_balance(apart):
+    """The mean is then held so loosely that only its own part of the pull shows where it is."""
+    means, covariances = families.wishart(np.random.default_rng(2), B * N, K)
+    items = batch(apart * means, covariances)
+    centre = gm.barycenter(items, WEIGHTS)
+    pulls = gm.log(centre[:, None], items) * WEIGHTS
+    assert (gm.norm(centre, jax.tree.map(lambda x: x.sum(1), pulls)) < 1e-8).all()
+    assert (abs(pulls.mean.sum(1)) < 1e-7 * abs(pulls.mean).sum(1)).all()
+
+
 def test_the_mean_on_which_unit_steps_diverge():
     angles = np.radians(np.resize([0, 60, 120], B * N))
     turn = np.moveaxis([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]], -1, 0)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._distances.pair import whiten
+from jaxgm._distances.traits import Stiffness
 from jaxgm._geometry.metric import turned
 from jaxgm._linalg import dense
 from jaxgm._linalg.scalars import epsilon
@@ -45,10 +46,25 @@ def _orthogonal(u: Array) -> Array:
     return 1.5 * u - dense.matmul(u, dense.matmul(dense.transpose(u), u)) / 2
 
 
+def stiffness(p: Gaussian, q: Gaussian, squared: Array, v: Tangent) -> Stiffness:
+    """From d² and the whitened velocity (v, B) at p. These only save steps.
+
+    The mean is held as by a spring that pulls with v when it is stretched to q's mean. That is very
+    weak where the means are far apart. Curvature adds (d² - (tr B)² / 2k - ‖v‖² / 2) / 3k for the
+    shape, at first. Further out it grows only as d does, at a rate that is fitted to solved sets.
+    """
+    offset, k = dense.solve_lower(p.chol, q.mean - p.mean), len(p.mean)
+    spring = dense.dot(v.mean, offset) / dense.squared_norm(offset)
+    bending = squared - dense.add_up(dense.diagonal(v.cov)) ** 2 / (2 * k)
+    bending -= dense.squared_norm(v.mean) / 2
+    shape = 1 + bending / (3 * k * jnp.sqrt(1 + squared / 20))
+    return Stiffness(jnp.where(spring > 0, spring, 1), shape)
+
+
 def follow(
     search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian, slack: Array, old: Trail
-) -> tuple[tuple[Array, Tangent, Trail], Array]:
-    """d², the whitened velocity at p to within the share `slack`, and the next trail."""
+) -> tuple[tuple[Array, Tangent, Stiffness, Trail], Array]:
+    """d², the whitened velocity at p to within the share `slack`, stiffness, and the next trail."""
     (mean, scales, noise), u, _ = frame.with_axes(*whiten(p, q), rtol, _orthogonal(old.frame))
     pair, unit = Pair.of(mean, scales), dense.identity(u)
     # For far means, turning the trail would round away what `Pair.mirror` keeps.
@@ -69,4 +85,4 @@ def follow(
     result = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
     keeps = (found.status == 0) & usable & ~pair.rivals
     trail = dense.select(keeps, new, Trail._make((0.0, unit, unit, unit)))
-    return (*result, trail), outcome.deferred
+    return (*result, stiffness(p, q, *result), trail), outcome.deferred

@@ -14,10 +14,10 @@ import numpy as np
 
 from jaxgm._distances.pair import PAIR
 from jaxgm._runtime import host
-from jaxgm._runtime.batching import batched_by_shape, batched_in_passes
+from jaxgm._runtime.batching import batched, batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import Kernel, batch_shape
 from jaxgm._runtime.compiling import Bound, jit
-from jaxgm._types import Gaussian
+from jaxgm._types import TANGENT, Gaussian
 from . import following, multistart, plans, solver
 from .multistart import Search
 
@@ -51,10 +51,19 @@ def _following(rtol: float) -> Kernel:
     return batched_in_passes(full, (*PAIR, 0, following.TRAIL), light)
 
 
+_stiffness = batched(following.stiffness, (*PAIR, 0, TANGENT))
+
+
 def follower(q: Gaussian, rtol: float) -> Any:
     """As `Geometry` wants it. Where a small pair is used, that gains more than a warm start."""
+
+    def afresh(p: Gaussian, q: Gaussian, *_: Any) -> Any:
+        found = find(p, q, rtol)
+        both = found.value, found.geodesic.at_p
+        return *both, _stiffness(p, q, *both), None
+
     if plans.compiled_whole(q.dim, rtol, q.dtype).sizes:
-        return None
+        return afresh, None
     return _following(rtol), following.Trail.blank(q.chol)
 
 
