@@ -78,7 +78,7 @@ def arc(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
 def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     """The usual ratio of determinants, unless it is near 1 or Σp + Σq is ill-conditioned."""
     mean, chol = whiten(p, q)
-    both = dense.identity(chol) + dense.matmul(chol, dense.transpose(chol))
+    both = dense.identity(chol) + dense.inner_products(chol, chol)
     factor = dense.cholesky(both)
     ratios = dense.diagonal(factor) ** 2 / (2 * abs(dense.diagonal(chol)))
     spread = dense.add_up(stored(log(ratios))) / 2

@@ -10,8 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from . import loops
+from .derivatives import differentiated_as
 from .fusion import in_memory, stored
-from .methods import ELIMINATION, UNROLLED, WRITTEN_SUMS, on_cpu, precise_matmul
+from .methods import (
+    ELIMINATION,
+    FUSED_SUMS,
+    ROW_LOOPS,
+    UNROLLED,
+    WRITTEN_SUMS,
+    on_cpu,
+    precise_matmul,
+)
 from .scalars import log
 
 
@@ -51,7 +61,12 @@ def add_up(a: Array) -> Array:
     """The sum over the first axis."""
     if _writes_out(a):
         return reduce(operator.add, list(a))
-    return _reduction(a, 0) if a.shape[-1] > 1 and on_cpu() else a.sum(0)
+    if a.shape[-1] == 1 or not on_cpu():
+        return a.sum(0)
+    step = FUSED_SUMS if len(a) <= 4 * FUSED_SUMS else len(a)
+    return reduce(
+        operator.add, (_reduction(a[i : i + step], 0) for i in range(0, len(a) or 1, step))
+    )
 
 
 @jax.custom_jvp
@@ -180,14 +195,42 @@ def reflection(unit: Array) -> Array:
     return sign[None, None] * (outer(normal, normal / normal[:1]) - identity(unit))
 
 
+def _loops_over_rows(a: Array) -> bool:
+    """Whether one loop, with a turn for each row, beats both written-out steps and LAPACK."""
+    return on_cpu() and len(a) > ELIMINATION and unrolls(a, most=ROW_LOOPS)
+
+
+def _row_by_row(row: Callable[[Array, Array], Array], like: Array) -> Array:
+    """The array whose i-th row is `row(rows, i)`, where the later `rows` are still zero."""
+
+    def step(rows: Array, i: Array) -> tuple[Array, None]:
+        return lax.dynamic_update_index_in_dim(rows, row(rows, i), i, 0), None
+
+    places = jnp.arange(len(like), dtype=jnp.uint32)
+    return loops.scan(step, loops.varying(jnp.zeros_like(like), like), places)[0]
+
+
+def _library_solve(factor: Array, rhs: Array) -> Array:
+    return per_matrix(partial(lax.linalg.triangular_solve, left_side=True, lower=True), factor, rhs)
+
+
+def _substituted(factor: Array, rhs: Array) -> Array:
+    def row(x: Array, i: Array) -> Array:
+        known = jnp.where(jnp.arange(len(x), dtype=i.dtype)[:, None] < i, factor[i], 0)
+        return (rhs[i] - sum_of_products(x, known[:, None])) / factor[i, i][None]
+
+    return _row_by_row(row, loops.varying(rhs, factor))
+
+
 def solve_lower(factor: Array, rhs: Array) -> Array:
     """factor⁻¹ rhs, for a vector or a matrix. Only the lower triangle of `factor` is read."""
     if rhs.ndim == 2:
         return solve_lower(factor, rhs[:, None])[:, 0]
     if not unrolls(factor, rhs, most=ELIMINATION):
         rhs = jnp.broadcast_to(rhs, (*rhs.shape[:2], factor.shape[-1]))
-        solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
-        return per_matrix(solve, factor, rhs)
+        if rhs.shape[1] == 1 and _loops_over_rows(factor):
+            return differentiated_as(_library_solve, _substituted)(factor, rhs)
+        return _library_solve(factor, rhs)
     rows = []
     for i in range(len(factor)):
         rows.append(rhs[0] / factor[i, i][None])
@@ -210,10 +253,25 @@ def _from_columns(columns: list[Array]) -> Array:
     return jnp.stack([jnp.pad(c, ((i, 0), (0, 0))) for i, c in enumerate(columns)], axis=1)
 
 
+def _library_cholesky(a: Array) -> Array:
+    return per_matrix(partial(lax.linalg.cholesky, symmetrize_input=False), a)
+
+
+def _left_looking(a: Array) -> Array:
+    def column(done: Array, i: Array) -> Array:
+        rest = a[i] - sum_of_products(done, done[:, i, None])
+        below = jnp.arange(len(a), dtype=i.dtype)[:, None] >= i
+        return jnp.where(below, rest / jnp.sqrt(rest[i])[None], 0)
+
+    return transpose(_row_by_row(column, a))
+
+
 def cholesky(a: Array) -> Array:
     """The lower-triangular L with L Lᵀ = a, for a symmetric `a`. NaN unless positive definite."""
+    if _loops_over_rows(a):
+        return differentiated_as(_library_cholesky, _left_looking)(a)
     if not unrolls(a, most=ELIMINATION):
-        return per_matrix(partial(lax.linalg.cholesky, symmetrize_input=False), a)
+        return _library_cholesky(a)
     columns = []
     for _ in range(len(a)):
         pivot = jnp.sqrt(a[:1, 0])

@@ -130,6 +130,7 @@ class Job:
         self.pool = sizes.for_a_job(pool, drawn)
         self.capacity = sizes.for_a_job(sizes.piece_rows(self.entries) if scalar else pool, items)
         self.step = self.capacity if scalar else min(self.pool, sizes.result_rows(self.entries))
+        self.capacity += -self.capacity % self.step  # A shorter last step would compile again.
 
     def box_shape(self, *, slow: bool) -> Shape:
         """Every core gets a box, if that is enough work to repay a thread."""

@@ -115,7 +115,8 @@ def piece_rows(entries: int) -> int:
 
 def result_rows(entries: int) -> int:
     """The matrices that one call gives. XLA clears them all first, however few are wanted."""
-    most = floor_power_of_two(max(3 * 2**13 // entries, 2))
+    lanes = lane_count(entries)
+    most = max(3 * 2**13 // entries // lanes * lanes, lanes, 2)
     return min(pool_rows(entries), most) if on_cpu() else pool_rows(entries)
 
 
