@@ -4,18 +4,21 @@ python -m experiments.tolerance [--pairs 100000] [--rounds 30]
 
 The reference is the solver with all the axes, run to rounding. A pair is N(0, I) and
 N(μ, diag(e²ˣ)). First come random pairs of awkward kinds. Then pairs are bred against the rules
-that decide the error: for the number of axes, for the shortcut, and for Newton's last step.
+that decide the error: for the number of axes, the shortcut, velocities, and Newton's last step.
 """
 
 import argparse
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
 
 from experiments.benchmarks.timing import header, row
-from jaxgm._geometry.fisher_rao import plans, values
+from jaxgm import Gaussian
+from jaxgm._distances.pair import PAIR
+from jaxgm._geometry.fisher_rao import multistart, plans, solver, values
 from jaxgm._geometry.fisher_rao.frame import Diagonal
+from jaxgm._runtime.batching import batched_in_passes
 
 EPS = float(np.finfo(float).eps)
 DEFAULT, WHOLE = 1e-10, plans.Plan()
@@ -64,6 +67,25 @@ def by_the_shortcut(axes, rtol, pairs):
     return abs(np.sqrt(np.where(squared < 0, np.nan, squared)) / distances(pairs) - 1) / rtol
 
 
+def by_velocities(axes, rtol, pairs):
+    """The error in d or in a velocity, over d times `rtol`, if the small pair vouches for them."""
+    chol = pairs.scales[..., None] * np.eye(pairs.scales.shape[1])
+    p, q = (
+        Gaussian._unchecked(0 * pairs.mean, 1.0 * (chol > 0)),
+        Gaussian._unchecked(pairs.mean, chol),
+    )
+    found, exact = _riding(axes, rtol)(p, q), _riding(0, EPS)(p, q)
+    misses = jax.tree.map(np.subtract, found.geodesic[1:], exact.geodesic[1:])
+    squares = [(v.mean**2).sum(1) + (v.cov**2).sum((1, 2)) / 2 for v in misses]
+    of_value = (found.value - exact.value) ** 2 / (4 * exact.value)
+    return np.sqrt(np.max([of_value, *squares], 0) / exact.value) / rtol
+
+
+@cache
+def _riding(axes, rtol):
+    return batched_in_passes(partial(solver.shortest_geodesic, multistart.single, rtol, axes), PAIR)
+
+
 def breed(rng, score, n, k, rounds):
     """The greatest score. Each round perturbs the best eighth of the pairs so far."""
     genes, best, scores = np.array(draw(rng, n, k)), np.zeros((2, 0, k)), np.zeros(0)
@@ -101,6 +123,9 @@ def main():
     for axes, k, rtol in (2, 8, 1e-4), (4, 8, DEFAULT), (6, 13, DEFAULT), (8, 13, DEFAULT):
         score = breed(rng, partial(by_the_shortcut, axes, rtol), 512, k, args.rounds)
         row(f"the shortcut on {axes} axes, at {rtol:g}", k, f"{score:.2g}")
+    for axes, k, rtol in (3, 14, 1e-4), (8, 14, DEFAULT), (11, 19, DEFAULT):
+        score = breed(rng, partial(by_velocities, axes, rtol), 256, k, args.rounds)
+        row(f"velocities from {axes} axes, at {rtol:g}", k, f"{score:.2g}")
     for k in 2, 3, 5, 8:
         score = breed(rng, lambda p: errors(p, DEFAULT) / DEFAULT, 512, k, args.rounds)
         row("the last step", k, f"{score:.2g}")

@@ -100,14 +100,18 @@ def in_one_pass(kernel: Kernel) -> Kernel:
 
 
 def _in_chunks(
-    kernel: Kernel, ranks: Ranks, light: Kernel | None = None, lanes_for: Kernel = lane_count
+    kernel: Kernel,
+    ranks: Ranks,
+    light: Kernel | None = None,
+    lanes_for: Kernel = lane_count,
+    always: bool = False,
 ) -> Kernel:
     kernel = jax.jit(kernel)
 
     def run(*args: Any) -> Any:
         batch = batch_shape(ranks, args)
         entries = entries_in(args, len(batch))
-        if light and tries_light_first(entries, math.prod(batch)):
+        if light and (always or tries_light_first(entries, math.prod(batch))):
             return run_in_turn(jax.jit(light), kernel, ranks, *args)
         return run_in_chunks(kernel, ranks, *args, lanes=lanes_for(entries))
 
@@ -121,7 +125,9 @@ def batched_by_shape(function: Kernel, ranks: Ranks) -> Kernel:
     return lambda *args: (function if host.can_run(args) else traced)(*args)
 
 
-def batched_in_passes(kernel: Kernel, ranks: Ranks, *lighter: Kernel) -> Kernel:
+def batched_in_passes(
+    kernel: Kernel, ranks: Ranks, *lighter: Kernel, traced_too: bool = False
+) -> Kernel:
     """Batch an iterative kernel so that a slow item does not hold up its chunk. No derivative.
 
     ``kernel(effort, *lanes)`` returns ``(outputs, deferred)``. Until `effort` is `THOROUGH` it may
@@ -129,8 +135,10 @@ def batched_in_passes(kernel: Kernel, ranks: Ranks, *lighter: Kernel) -> Kernel:
     together and run again, with one more.
 
     The host first tries any `lighter` kernel, which compiles sooner but gives NaN for rare items.
+    Traced code tries it in a GPU's registers, or if it is `traced_too`.
     """
-    return _or_from_host(_in_chunks(kernel, ranks, *lighter), ranks, *lighter, kernel, slow=True)
+    traced = _in_chunks(kernel, ranks, *lighter, always=traced_too)
+    return _or_from_host(traced, ranks, *lighter, kernel, slow=True)
 
 
 def batched(kernel: Kernel, ranks: Ranks) -> Kernel:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgm._linalg import dense, loops
-from .sizes import even_split, lane_count, lanes_in_registers, later_lanes, leftover_lanes
+from .sizes import even_split, first_lanes, lane_count, later_lanes, leftover_lanes
 
 Kernel = Callable[..., Any]
 Ranks = tuple[Any, ...]  # Shaped like the arguments: for each array, its number of non-batch axes.
@@ -156,14 +156,14 @@ def redo_lanes(kernel: Kernel, entries: int, wanted: Array, old: Any, *lanes: Ar
 def run_in_turn(light: Kernel, full: Kernel, ranks: Ranks, *args: Any) -> Any:
     """`run_in_chunks` of a `light` kernel, and of the `full` one where that gives NaN.
 
-    The first is in registers, where a slow item holds up only a few others. So it defers none.
+    The first is brief, or in registers, where a slow item holds up few others. So it defers none.
     """
 
     def patient(_: Array, *lanes: Any) -> tuple[Any, None]:
         return light(jnp.int32(THOROUGH), *lanes)[0], None
 
     entries = entries_in(args, len(batch_shape(ranks, args)))
-    results = run_in_chunks(patient, ranks, *args, lanes=lanes_in_registers(entries))
+    results = run_in_chunks(patient, ranks, *args, lanes=first_lanes(entries))
     left = jnp.isnan(jax.tree.leaves(results)[0])
 
     def mended() -> Any:

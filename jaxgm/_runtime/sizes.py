@@ -70,9 +70,9 @@ def later_lanes(entries: int) -> int:
     return lane_count(entries) if on_cpu() else min(2**13, lane_count(16 * entries))
 
 
-def lanes_in_registers(entries: int) -> int:
-    """Such a kernel keeps little in memory, and is quick beside the wait between two chunks."""
-    return 4 * lane_count(entries)
+def first_lanes(entries: int) -> int:
+    """For a light kernel. In registers it keeps little in memory, and is over in a moment."""
+    return lane_count(entries) * (1 if on_cpu() or entries > SOLVER_IN_REGISTERS**2 else 4)
 
 
 def tries_light_first(entries: int, items: int) -> bool:

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxgm._distances.pair import PAIR
+from jaxgm._linalg.methods import UNROLLED
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched, batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import Kernel, batch_shape
@@ -21,28 +22,30 @@ from jaxgm._types import TANGENT, Gaussian
 from . import following, multistart, plans, solver
 from .multistart import Search
 
-_TRIED_TWICE = 64  # Past this k, the frame is most of the time, and is not worth taking twice.
-
 
 @cache
-def _finder(search: Search, rtol: float) -> Kernel:
+def _finder(search: Search, rtol: float, least: int) -> Kernel:
+    """It plans for at `least` so many pairs."""
+
     @cache
-    def kernels(k: int, axes: int = 0) -> Kernel:
-        light, full = (
-            Bound(solver.shortest_geodesic, s, rtol, axes) for s in (multistart.single, search)
-        )
-        lighter = [light] if k <= _TRIED_TWICE else []
-        return batched_in_passes(full, PAIR, *lighter)
+    def kernels(k: int, first: int, many: bool, axes: int = 0) -> Kernel:
+        light = Bound(solver.shortest_geodesic, multistart.single, rtol, first or axes)
+        full = Bound(solver.shortest_geodesic, search, rtol, axes)
+        if k > plans.TRIED_TWICE:
+            return batched_in_passes(full, PAIR)
+        return batched_in_passes(full, PAIR, light, traced_too=many)
 
     def run(p: Gaussian, q: Gaussian) -> solver.Found:
-        pairs = math.prod(batch_shape(PAIR, (p, q)))
-        return kernels(p.dim, *plans.compiled_whole(p.dim, rtol, p.dtype, pairs).sizes)(p, q)
+        pairs = max(least, math.prod(batch_shape(PAIR, (p, q))))
+        first = plans.before_the_rest(p.dim, rtol, pairs)
+        sizes = plans.compiled_whole(p.dim, rtol, p.dtype, plans.MANY if first else pairs).sizes
+        return kernels(p.dim, first, first > 0 and pairs >= plans.MANY, *sizes)(p, q)
 
     return batched_by_shape(run, PAIR)
 
 
 def find(p: Gaussian, q: Gaussian, rtol: float, search: Search = multistart.search) -> solver.Found:
-    return _finder(search, rtol)(p, q)
+    return _finder(search, rtol, 0)(p, q)
 
 
 @cache
@@ -55,14 +58,14 @@ _stiffness = batched(following.stiffness, (*PAIR, 0, TANGENT))
 
 
 def follower(q: Gaussian, rtol: float) -> Any:
-    """As `Geometry` wants it. Where a small pair is used, that gains more than a warm start."""
+    """As `Geometry` wants it. Past `UNROLLED`, a small pair gains more than a warm start."""
 
     def afresh(p: Gaussian, q: Gaussian, *_: Any) -> Any:
-        found = find(p, q, rtol)
+        found = _finder(multistart.search, rtol, plans.MANY)(p, q)
         both = found.value, found.geodesic.at_p
         return *both, _stiffness(p, q, *both), None
 
-    if plans.compiled_whole(q.dim, rtol, q.dtype).sizes:
+    if q.dim > UNROLLED:
         return afresh, None
     return _following(rtol), following.Trail.blank(q.chol)
 
@@ -83,7 +86,7 @@ def solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             if host.suits(p, q, rest):
                 if any(getattr(x, "ndim", 0) for x in rest):
                     return function(multistart.search, p, q, *rest)
-                if getattr(p, "dim", 0) <= _TRIED_TWICE:
+                if getattr(p, "dim", 0) <= plans.TRIED_TWICE:
                     with jax.debug_nans(False):
                         found = compiled(multistart.single, p, q, *rest)
                     if not np.isnan(np.asarray(jax.tree.leaves(found)[0])).any():

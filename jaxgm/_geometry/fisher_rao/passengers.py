@@ -76,6 +76,7 @@ class Ride(NamedTuple):
     modes: _Modes
     couplings: Array  # [k, r + 1]
     excess: Array  # An estimate, from above, of how far the lift's squared length passes d².
+    missed: Array  # To first order, what d² has beyond the Gauss rule's value.
 
     @classmethod
     def of(cls, mean: Array, scales: Array, small: Pair, shortest: Point) -> "Ride":
@@ -90,7 +91,8 @@ class Ride(NamedTuple):
         imbalance = dense.squared_norm(dense.inner_products(both, signed))
         margin = _PER_IMBALANCE + _AT_THE_VERGE * nearness_to_rivals(mean, scales) ** 3
         excess = margin * imbalance + modes.defect * small.reach**2
-        return cls(mean, scales, modes, dense.transpose(both[:, :k]), excess)
+        missed = dense.dot(axes[0], signed[-1])  # d² has the slope vᵢ / μᵢ in μᵢ².
+        return cls(mean, scales, modes, dense.transpose(both[:, :k]), excess, missed)
 
     def twist(self) -> Array:
         growths, top, bottom, _ = self.modes
@@ -102,7 +104,7 @@ class Ride(NamedTuple):
 
         Dᵢⱼ is μᵢμⱼ times the divided difference of v/μ in b². Close scales take the mean slope.
         """
-        mean, scales, modes, couplings, _ = self
+        mean, scales, modes, couplings, *_ = self
         v, ahead, x = couplings[:, -1], dense.matmul(couplings, modes.top), log(scales)
         _, phi, phi_2 = weights(scales, modes.growths, 2)
         level, slope = (dense.inner_products(ahead * w, ahead) for w in (phi, phi - phi_2))

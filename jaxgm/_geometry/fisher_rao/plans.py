@@ -13,8 +13,12 @@ _SHORTCUT = {6: 4, 11: 6, 33: 8}
 _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
 # Under `jit`, every stage compiles a solver. A small pair repays that past this k, or for this many
 # pairs. The shortcut repays it within ten calls if the batch has this many entries.
-_LARGE, _MANY, _MANY_ENTRIES = 32, 256, 2**20
+_LARGE, MANY, _MANY_ENTRIES = 32, 256, 2**20
 _HOST_ENTRIES = 2**17  # A job with fewer is too brief to repay compiling them.
+# The velocities of most real pairs come from eleven axes, and those of near ones from eight. From
+# `_LEAST_K` that repays compiling it, if the pairs times k³ come to `_MUCH_WORK`.
+_FIRST, _FEWEST, _LEAST_K, _MUCH_WORK = 11, 8, 14, 2**20
+TRIED_TWICE = 64  # Past this k, the frame is most of the time, and is not worth taking twice.
 
 
 class Plan(NamedTuple):
@@ -43,15 +47,22 @@ def _in_full(k: int, rtol: float, dtype: Any) -> Plan:
 
 def on_the_host(k: int, rtol: float, dtype: Any, pairs: int) -> Plan:
     """Where a stage is compiled only if some pair needs it. A small job gets few stages."""
-    if pairs >= _MANY and pairs * k * k >= _HOST_ENTRIES:
+    if pairs >= MANY and pairs * k * k >= _HOST_ENTRIES:
         return _in_full(k, rtol, dtype)
     return Plan(_sizes(k, rtol, _WITH_THE_SHORTCUT)) if k > _LARGE else Plan()
 
 
 def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
     """One size at most: 16, or 32 where that costs little beside the frame."""
-    if k <= _LARGE and pairs < _MANY:
+    if k <= _LARGE and pairs < MANY:
         return Plan()
     sizes = _sizes(k, rtol, (32 if 4 * _scaled(32, rtol) <= k else 16,))
-    repaid = pairs >= _MANY and pairs * k * k >= _MANY_ENTRIES
+    repaid = pairs >= MANY and pairs * k * k >= _MANY_ENTRIES
     return Plan(sizes, _in_full(k, rtol, dtype).shortcut if repaid else 0)
+
+
+def before_the_rest(k: int, rtol: float, pairs: int) -> int:
+    """The axes of a first, smaller pair for velocities, or 0."""
+    axes = min(max(3, _scaled(_FIRST, rtol)), int(_WORTHWHILE * k) - 1)
+    worthwhile = axes >= max(3, _scaled(_FEWEST, rtol)) and _LEAST_K <= k <= TRIED_TWICE
+    return axes if worthwhile and (k > _LARGE or pairs * k**3 >= _MUCH_WORK) else 0

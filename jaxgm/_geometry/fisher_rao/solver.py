@@ -25,6 +25,9 @@ from .passengers import Ride
 from .velocities import Geodesic, at_ends
 
 _EXCESS_OVER_MISS = 100  # About how far a `Ride`'s excess passes its velocities' squared error.
+# That excess is the sharper test, but can vanish by chance. So the Gauss rule's own estimate must
+# also be within this many `rtol`. experiments/tolerance.py tries both.
+_ROUGH_RULE = 500
 
 
 def _status(end: Descent, tolerance: Tolerance, noise: Array) -> Array:
@@ -82,9 +85,14 @@ def _from_few_axes(
     mean, scales, rest, error = few_axes.compress(pair.mean, pair.scales, axes)
     small, tolerance = Pair.of(mean, scales), _for_velocities(rtol, noise)
     end, steps, deferred = search(small, starts.usual_twist(small), small.rivals, effort, tolerance)
-    ride, value = Ride.of(pair.mean, pair.scales, small, end.best), end.best.value + rest
-    fits, twist = (_status(end, tolerance, noise) == 0) & (error <= rtol), ride.twist()
+    ride = Ride.of(pair.mean, pair.scales, small, end.best)
+    value, twist = end.best.value + rest + ride.missed, ride.twist()
+    # Where geodesics nearly tie, a rough small pair could choose the wrong one.
+    close = (error <= rtol) | (~pair.rivals & (error <= _ROUGH_RULE * rtol))
+    fits = (_status(end, tolerance, noise) == 0) & close
     done = fits & (ride.excess <= _EXCESS_OVER_MISS * rtol**2 * value)
+    # B is a small difference of terms like μvᵀ, and errs by up to 30 roundings of ‖μ‖².
+    done &= dense.squared_norm(pair.mean) ** 2 <= max(rtol / epsilon(value) / 3, 30) ** 2 * value
     geodesic = Geodesic(lift(pair.mean, pair.scales, twist), *ride.velocities())
     status = jnp.where(done, 0, jnp.int32(Status.MAX_STEPS))
     ridden = Found(value, geodesic, status, steps, jnp.sqrt(end.residual)), deferred
