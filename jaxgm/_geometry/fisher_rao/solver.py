@@ -28,6 +28,7 @@ _EXCESS_OVER_MISS = 100  # About how far a `Ride`'s excess passes its velocities
 # That excess is the sharper test, but can vanish by chance. So the Gauss rule's own estimate must
 # also be within this many `rtol`. experiments/tolerance.py tries both.
 _ROUGH_RULE = 500
+_ROUNDINGS = 100  # A velocity may err by so many, however small `rtol` is.
 
 
 def _status(end: Descent, tolerance: Tolerance, noise: Array) -> Array:
@@ -90,9 +91,10 @@ def _from_few_axes(
     # Where geodesics nearly tie, a rough small pair could choose the wrong one.
     close = (error <= rtol) | (~pair.rivals & (error <= _ROUGH_RULE * rtol))
     fits = (_status(end, tolerance, noise) == 0) & close
-    done = fits & (ride.excess <= _EXCESS_OVER_MISS * rtol**2 * value)
-    # B is a small difference of terms like μvᵀ, and errs by up to 30 roundings of ‖μ‖².
-    done &= dense.squared_norm(pair.mean) ** 2 <= max(rtol / epsilon(value) / 3, 30) ** 2 * value
+    allowed = max(rtol, _ROUNDINGS * epsilon(value)) ** 2 * value
+    done = fits & (ride.excess <= _EXCESS_OVER_MISS * allowed)
+    # B is a small difference of terms like μvᵀ, and errs by a few roundings of ‖μ‖².
+    done &= (3 * epsilon(value) * dense.squared_norm(pair.mean)) ** 2 <= allowed
     geodesic = Geodesic(lift(pair.mean, pair.scales, twist), *ride.velocities())
     status = jnp.where(done, 0, jnp.int32(Status.MAX_STEPS))
     ridden = Found(value, geodesic, status, steps, jnp.sqrt(end.residual)), deferred
