@@ -38,17 +38,19 @@ def _lanczos(x: Array, start: Array, count: int) -> tuple[Array, Array, Array]:
     outermost = jnp.where(x.max(0) > -x.min(0), x.max(0), x.min(0))
     negligible = 8 * epsilon(x) * abs(outermost)
 
-    def step(state: tuple[Array, Array], i: Array) -> tuple[Any, Any]:
-        rows, rest = state[0].at[i].set(state[1]), x * state[1]
-        diagonal = jnp.where(dense.every(state[1] == 0), outermost, dense.dot(state[1], rest))
-        for _ in range(2):  # Once leaves too much of the earlier rows.
-            rest -= dense.matvec(dense.transpose(rows), dense.matvec(rows, rest))
+    def step(state: tuple[Array, ...], i: Array) -> tuple[Any, Any]:
+        rows, row, behind = state
+        rows, rest = lax.dynamic_update_index_in_dim(rows, row, i, 0), x * row
+        diagonal = jnp.where(dense.every(row == 0), outermost, dense.dot(row, rest))
+        rest -= diagonal[None] * row + behind
+        rest -= dense.matvec(dense.transpose(rows), dense.matvec(rows, rest))  # What rounding left.
         length = jnp.sqrt(dense.squared_norm(rest))
         length = jnp.where(length > negligible, length, 0)
-        return (rows, rest / jnp.where(length > 0, length, jnp.inf)[None]), (diagonal, length**2)
+        ahead = rest / jnp.where(length > 0, length, jnp.inf)[None]
+        return (rows, ahead, length[None] * row), (diagonal, length**2)
 
-    rows = jnp.zeros((count, *x.shape), x.dtype)
-    (rows, _), (diagonal, off) = loops.scan(step, (rows, start), jnp.arange(count))
+    state = jnp.zeros((count, *x.shape), x.dtype), start, jnp.zeros_like(x)
+    (rows, *_), (diagonal, off) = loops.scan(step, state, jnp.arange(count, dtype=jnp.uint32))
     return rows, diagonal, off[:-1]
 
 

@@ -7,12 +7,12 @@ which then goes to the formula proper. The limits keep the error within a few hu
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, loops
 from jaxgm._linalg.decompose import library_singular_values, singular_values, svd
 from jaxgm._linalg.fusion import stored
-from jaxgm._linalg.methods import POLYNOMIAL
+from jaxgm._linalg.methods import ELIMINATION, on_cpu
 from jaxgm._linalg.scalars import log, nan_unless, root_unless
-from jaxgm._linalg.traces import LEAST, relative_sum, spectral_sum
+from jaxgm._linalg.traces import LEAST, has_polynomial, relative_sum, spectral_sum
 from jaxgm._types import Gaussian, SingularGaussian
 from . import one_axis
 from .lift import lift
@@ -87,15 +87,37 @@ def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     return nan_unless(conditioned & (total > len(mean) / _MAX_LOSS), total)
 
 
+def _sum_of_values(cross: Array) -> Array:
+    """Of the singular values. LAPACK is the quicker on the graded matrices of real covariances."""
+    by_library = on_cpu() and len(cross) > ELIMINATION
+    return dense.add_up((library_singular_values if by_library else singular_values)(cross))
+
+
 def wasserstein(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
-    """The usual difference of traces, unless it would lose too many bits."""
+    """The usual difference of traces, unless it would lose too many bits.
+
+    Unlike the affine invariant distances, it meets the covariances' own condition numbers.
+    """
     both = factors(p, q)
     (cross, units), traces = cross_factor(*both), sum(map(dense.squared_norm, both))
-    if (any_rank := isinstance(p, SingularGaussian)) or len(cross) > POLYNOMIAL:
-        values = (library_singular_values if any_rank else singular_values)(cross)
-        roots, loss = dense.add_up(values), _MAX_LOSS
-    else:
+
+    def from_sum(roots: Array, loss: int) -> Array:
+        total = dense.squared_norm(q.mean - p.mean) + (traces - 2 * units * roots)
+        return root_unless(squared, nan_unless(total > traces / loss, total))
+
+    def by_polynomial() -> Array:
         roots, mean = relative_sum(_root, cross)
-        roots, loss = jnp.sqrt(mean) * roots, _MAX_LOSS // 8  # That sum errs by more.
-    total = dense.squared_norm(q.mean - p.mean) + (traces - 2 * units * roots)
-    return root_unless(squared, nan_unless(total > traces / loss, total))
+        return from_sum(jnp.sqrt(mean) * roots, _MAX_LOSS // 8)  # That sum errs by more.
+
+    if isinstance(p, SingularGaussian):
+        return from_sum(dense.add_up(library_singular_values(cross)), _MAX_LOSS)
+    if not has_polynomial(cross):
+        return from_sum(_sum_of_values(cross), _MAX_LOSS)
+    pivots = dense.diagonal(p.chol) * dense.diagonal(q.chol) / units[None]
+    hopeful = dense.every(pivots**2 > (LEAST * dense.squared_norm(cross) / len(cross))[None])
+    value = nan_unless(hopeful, loops.cond(hopeful.any(), by_polynomial, lambda: traces))
+    left = jnp.isnan(value)
+    later = loops.cond(
+        left.any(), lambda: from_sum(_sum_of_values(cross), _MAX_LOSS), lambda: value
+    )
+    return jnp.where(left, later, value)

@@ -16,10 +16,11 @@ import numpy as np
 from jax import Array, lax
 
 from . import dense, loops
-from .decompose import SVD, eigh, singular_value_error, svd
+from .decompose import SVD, eigh, singular_value_error, singular_values, svd
 from .dense import congruence, library_matmul, matmul, transpose
 from .derivatives import differentiated_as
 from .fusion import stored
+from .methods import UNROLLED
 from .scalars import epsilon, error_limit, nan_unless
 
 Elementwise = Callable[[Array], Array]
@@ -207,10 +208,23 @@ def singular_sum(f: Elementwise, a: Array, factors: SVD | None = None) -> Array:
     """Σ f(s) over the singular values of `a`, or NaN where rounding has spoiled it."""
     if len(a) == 1 and factors is None:
         return f(abs(a[0, 0]))
-    factors = factors or svd(a)
-    total = _singular_sum(f, a, factors)
-    error = dense.dot(jnp.abs(derivative(f)(factors.s)), singular_value_error(a, factors))
-    return nan_unless(is_accurate(total, error), total)
+
+    def checked(total: Array, a: Array, parts: SVD) -> Array:
+        error = dense.dot(jnp.abs(derivative(f)(parts.s)), singular_value_error(a, parts))
+        return nan_unless(is_accurate(total, error), total)
+
+    def with_vectors(a: Array) -> Array:
+        parts = factors or svd(a)
+        return checked(_singular_sum(f, a, parts), a, parts)
+
+    def without(a: Array) -> Array:
+        """LAPACK then takes a third of the time, and the error is known without them."""
+        s = singular_values(a)
+        return checked(dense.add_up(f(s)), a, SVD(a, s, a))
+
+    if factors or len(a) <= UNROLLED:
+        return with_vectors(a)
+    return differentiated_as(with_vectors, without)(a)
 
 
 class SingularHessian(NamedTuple):

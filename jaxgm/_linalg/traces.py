@@ -69,14 +69,19 @@ def _by_polynomial(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
     return total, (coefficients[-2] > 0) & (coefficients[-1] > LEAST * coefficients[-2])
 
 
+def has_polynomial(a: Array) -> bool:
+    """Whether `spectral_sum` takes that way. A CPU widens float32 for it, if JAX allows."""
+    widest = jax.dtypes.canonicalize_dtype(float) if on_cpu() else a.dtype
+    return widest == jnp.float64 and JACOBI_SUMS < len(a) <= POLYNOMIAL
+
+
 def spectral_sum(f: Callable[[Any], Any], a: Array) -> tuple[Array, Array]:
     """Σ f(λ) over the squared singular values λ of `a`, and whether none can be under `LEAST`.
 
     The λ must lie between `LEAST` and the order of `a`. `f` must take NumPy and JAX arrays alike.
     """
-    widest = jax.dtypes.canonicalize_dtype(float) if on_cpu() else a.dtype
-    if widest == jnp.float64 and JACOBI_SUMS < len(a) <= POLYNOMIAL:
-        total, in_range = _by_polynomial(f, a.astype(widest))
+    if has_polynomial(a):
+        total, in_range = _by_polynomial(f, a.astype(jnp.float64))
         return total.astype(a.dtype), in_range
     values = singular_values(a) ** 2
     return dense.add_up(f(values)), dense.every(values > LEAST)

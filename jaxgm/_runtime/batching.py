@@ -104,6 +104,7 @@ def _in_chunks(
     ranks: Ranks,
     light: Kernel | None = None,
     lanes_for: Kernel = lane_count,
+    *,
     always: bool = False,
 ) -> Kernel:
     kernel = jax.jit(kernel)

@@ -6,6 +6,7 @@ import pytest
 
 import jaxgm as gm
 from experiments import families, reference
+from tests import textbook
 from tests.helpers import S, centred, close, pair, slope, standard, two_gaussians
 
 
@@ -38,6 +39,18 @@ def test_a_shortcut_agrees_with_its_formula_on_both_sides_of_its_limits(f, k):
     value = partial(f, q=q)
     by_formula = jax.jit(lambda p: jax.jvp(value, (p,), (p,))[0])  # A derivative takes no shortcut.
     close(value(p), by_formula(p), 1e-12)
+
+
+@pytest.mark.parametrize("f", [gm.wasserstein, gm.calvo_oller], ids=lambda f: f.__name__)
+def test_values_alone_for_covariances_of_any_condition(f):
+    """From those that a polynomial can take, to those of real data."""
+    rng = np.random.default_rng(0)
+    sets = [families.unrelated(rng, 4, 17, condition, 1)[:4] for condition in (3, 1e3, 1e6)]
+    arrays = [np.concatenate(x) for x in zip(*sets, strict=True)]
+    close(f(*pair(arrays)), textbook.closed_forms(*arrays)[f.__name__], 1e-6)
+    value = partial(f, q=pair(arrays)[1])
+    by_formula = jax.jit(lambda p: jax.jvp(value, (p,), (p,))[0])
+    close(f(*pair(arrays)), by_formula(pair(arrays)[0]), 1e-11)
 
 
 def test_chord_of_far_pairs_in_float32():

@@ -130,6 +130,25 @@ def test_the_shortcut_vouches_for_most_pairs_and_is_right_for_those():
     assert np.nanmax(ratios) < 0.5
 
 
+def test_a_small_pair_vouches_for_most_velocities_and_is_right_for_those():
+    """Among these are far pairs, for which its formula cancels to six digits."""
+    pairs = tolerance.as_pairs(*tolerance.draw(np.random.default_rng(0), 1024, 14))
+    ratios = tolerance.by_velocities(8, 1e-10, pairs)
+    assert 0.8 < np.isfinite(ratios).mean() < 1
+    assert np.nanmax(ratios) < 20
+
+
+def test_gradients_of_a_large_batch_with_near_and_far_pairs():
+    """Nine axes serve the near ones. The gradient of d² in μ is -2 Σ⁻¹ times its velocity."""
+    lengths = np.linspace(0.5, 12, 256)
+    arrays, (velocity, _) = geodesics(lengths, 16)
+    p, q = pair(arrays)
+    assert plans.for_velocities(16, 1e-10, float, 256) == (9, 0)
+    value, gradient = jax.value_and_grad(lambda p: gm.fisher_rao(p, q, True).sum())(p)
+    close(value, (lengths**2).sum(), 1e-10)
+    close(gradient.mean, -2 * np.linalg.solve(arrays[1], velocity[..., None])[..., 0], 0, 1e-7)
+
+
 def test_a_large_batch_is_compiled_whole_with_the_shortcut(monkeypatch):
     axes, shortcut = [], values.by_shortcut
     monkeypatch.setattr(
@@ -148,6 +167,8 @@ def test_every_stage_has_fewer_axes_than_the_next(rtol):
             plans.compiled_whole(k, rtol, float, 10**6),
         ):
             assert (np.diff([plan.shortcut, *plan.sizes, k]) > 0).all()
+        first, second = plans.for_velocities(k, rtol, float, 10**6)
+        assert first < (second or k)
 
 
 def test_a_table_follows_rtol():

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from jaxgm._distances.pair import PAIR
-from jaxgm._linalg.methods import UNROLLED
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched, batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import Kernel, batch_shape
@@ -28,7 +27,7 @@ def _finder(search: Search, rtol: float, least: int) -> Kernel:
     """It plans for at `least` so many pairs."""
 
     @cache
-    def kernels(k: int, first: int, many: bool, axes: int = 0) -> Kernel:
+    def kernels(k: int, first: int, axes: int, many: bool) -> Kernel:
         light = Bound(solver.shortest_geodesic, multistart.single, rtol, first or axes)
         full = Bound(solver.shortest_geodesic, search, rtol, axes)
         if k > plans.TRIED_TWICE:
@@ -37,9 +36,8 @@ def _finder(search: Search, rtol: float, least: int) -> Kernel:
 
     def run(p: Gaussian, q: Gaussian) -> solver.Found:
         pairs = max(least, math.prod(batch_shape(PAIR, (p, q))))
-        first = plans.before_the_rest(p.dim, rtol, pairs)
-        sizes = plans.compiled_whole(p.dim, rtol, p.dtype, plans.MANY if first else pairs).sizes
-        return kernels(p.dim, first, first > 0 and pairs >= plans.MANY, *sizes)(p, q)
+        first, axes = plans.for_velocities(p.dim, rtol, p.dtype, pairs)
+        return kernels(p.dim, first, axes, first > 0 and pairs >= plans.MANY)(p, q)
 
     return batched_by_shape(run, PAIR)
 
@@ -58,14 +56,14 @@ _stiffness = batched(following.stiffness, (*PAIR, 0, TANGENT))
 
 
 def follower(q: Gaussian, rtol: float) -> Any:
-    """As `Geometry` wants it. Past `UNROLLED`, a small pair gains more than a warm start."""
+    """As `Geometry` wants it. Where a small pair is used, that gains more than a warm start."""
 
     def afresh(p: Gaussian, q: Gaussian, *_: Any) -> Any:
         found = _finder(multistart.search, rtol, plans.MANY)(p, q)
         both = found.value, found.geodesic.at_p
         return *both, _stiffness(p, q, *both), None
 
-    if q.dim > UNROLLED:
+    if any(plans.for_velocities(q.dim, rtol, q.dtype, plans.MANY)):
         return afresh, None
     return _following(rtol), following.Trail.blank(q.chol)
 

@@ -61,8 +61,10 @@ def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
     return Plan(sizes, _in_full(k, rtol, dtype).shortcut if repaid else 0)
 
 
-def before_the_rest(k: int, rtol: float, pairs: int) -> int:
-    """The axes of a first, smaller pair for velocities, or 0."""
-    axes = min(max(3, _scaled(_FIRST, rtol)), int(_WORTHWHILE * k) - 1)
-    worthwhile = axes >= max(3, _scaled(_FEWEST, rtol)) and _LEAST_K <= k <= TRIED_TWICE
-    return axes if worthwhile and (k > _LARGE or pairs * k**3 >= _MUCH_WORK) else 0
+def for_velocities(k: int, rtol: float, dtype: Any, pairs: int) -> tuple[int, int]:
+    """The axes of a first small pair, and of one for the pairs that it leaves. Either may be 0."""
+    first = min(max(3, _scaled(_FIRST, rtol)), int(_WORTHWHILE * k) - 1)
+    suits = _LEAST_K <= k <= TRIED_TWICE and first >= _scaled(_FEWEST, rtol)
+    repaid = suits and (k > _LARGE or pairs * k**3 >= _MUCH_WORK)
+    (second,) = compiled_whole(k, rtol, dtype, MANY if repaid else pairs).sizes or (0,)
+    return first if repaid and first != second else 0, second
