@@ -82,7 +82,7 @@ def follow(
     twist = 2 * dense.skew_part(scales[:, None] * dense.transpose(found.geodesic.lifted))
     new = Trail(dense.congruence(u, twist - usual), u, dense.matmul(turn, end.best.basis), end.axes)
     result = found.value, turned(u, found.geodesic.at_p)
-    result = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
+    value, v = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
     keeps = (found.status == 0) & usable & ~pair.rivals
     trail = dense.select(keeps, new, Trail._make((0.0, unit, unit, unit)))
-    return (*result, stiffness(p, q, *result), trail), outcome.deferred
+    return (value, v, stiffness(p, q, value, v), trail), outcome.deferred
