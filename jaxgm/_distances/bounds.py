@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.derivatives import Operator, corrected
 from jaxgm._linalg.scalars import root, root_unless
@@ -92,7 +92,7 @@ def _between_marginals(p: Gaussian, q: Gaussian) -> Array:
     factor = sum_factor(jnp.broadcast_to(dense.identity(chol), chol.shape), chol)
     return _to_a_marginal(
         mean,
-        lambda x: dense.solve_transposed(factor, dense.solve_lower(factor, x)),
+        lambda x: triangular.solve_transposed(factor, triangular.solve_lower(factor, x)),
         lambda x: dense.matvec(dense.transpose(chol), x),
     )
 

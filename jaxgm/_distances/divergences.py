@@ -6,7 +6,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import exp_remainder, log, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._types import Gaussian
@@ -46,7 +46,7 @@ def jeffreys(p: Gaussian, q: Gaussian) -> Array:
 @formula(shortcuts.bhattacharyya, diagonal=summed)
 def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     """-log ∫ √(p q) = ⅛ δᵀ S⁻¹ δ + ½ log (det S / √(det Σp det Σq)), with S = (Σp + Σq) / 2."""
-    offset = dense.solve_lower(sum_factor(p.chol, q.chol), q.mean - p.mean)
+    offset = triangular.solve_lower(sum_factor(p.chol, q.chol), q.mean - p.mean)
     # The ratio of determinants is Π (1 + s²) / 2s, over the singular values of the whitened factor.
     spread = singular_sum(lambda s: jnp.log1p((s - 1) * ((s - 1) / (2 * s))) / 2, whiten(p, q)[1])
     return dense.squared_norm(offset) / 4 + spread

@@ -6,7 +6,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._linalg.spectral import singular_sum
 from jaxgm._types import Gaussian
@@ -21,7 +21,7 @@ from .traits import declare
 @also_diagonal(summed)
 def squared_mahalanobis(p: Gaussian, q: Gaussian) -> Array:
     """Equation 2, squared, under p's covariance L Lᵀ: δᵀ Σp⁻¹ δ = ‖L⁻¹ δ‖², on lanes."""
-    return dense.squared_norm(dense.solve_lower(p.chol, q.mean - p.mean))
+    return dense.squared_norm(triangular.solve_lower(p.chol, q.mean - p.mean))
 
 
 @declare(symmetric=True)
@@ -43,7 +43,7 @@ def mean_distance(p: Gaussian, q: Gaussian, squared: bool = False) -> Array:
 @formula(diagonal=summed)
 def mean_norm(p: Gaussian, squared: bool = False) -> Array:
     """‖μ‖ = √(μᵀ Σ⁻¹ μ): Dodson's equation 3."""
-    return root_unless(squared, dense.squared_norm(dense.solve_lower(p.chol, p.mean)))
+    return root_unless(squared, dense.squared_norm(triangular.solve_lower(p.chol, p.mean)))
 
 
 @declare(symmetric=True)

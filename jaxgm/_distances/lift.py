@@ -13,7 +13,7 @@ Kobayashi's (2023), and the k x k form is in Bertrand's notes (2026). See docs/m
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.decompose import SVD
 from jaxgm._linalg.scalars import arccosh_ratio, epsilon
 from jaxgm._linalg.spectral import singular_map
@@ -30,7 +30,7 @@ def lift(mean: Array, chol: Array, twist: Array | float = 0.0, lag: Array | floa
     if chol.ndim == 2:
         solved, chol = rows / chol[:, None], dense.from_diagonal(chol)
     else:
-        solved = dense.solve_lower(chol, rows)
+        solved = triangular.solve_lower(chol, rows)
     of_mean = dense.outer(mean, solved[:, -1]) * (1 - lag) / 2  # ½ μ (L⁻¹μ)ᵀ, less the lag.
     return (dense.transpose(solved[:, :-1]) + of_mean + chol) / 2
 
@@ -72,7 +72,7 @@ def end_velocities(
     corner block of the generator, and zero for a geodesic.
     """
     gradient = singular_map(length_slope, lifted, factors)  # Of the squared length, in K.
-    back = dense.transpose(lifted) - dense.invert_lower(chol)
-    at_p = gradient, dense.solve_lower(chol, mean), back
+    back = dense.transpose(lifted) - triangular.invert_lower(chol)
+    at_p = gradient, triangular.solve_lower(chol, mean), back
     at_q = dense.transpose(gradient), -mean, lifted - chol
     return [(dense.matvec(g, v) / 4, dense.matmul(g, m) / 2) for g, v, m in (at_p, at_q)]

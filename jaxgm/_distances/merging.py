@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched
@@ -31,7 +31,9 @@ def merge_two(w: Array, v: Array, p: Gaussian, q: Gaussian) -> Gaussian:
     s, t = (jnp.where(w + v > 0, x / (w + v), 0.5) for x in (w, v))
     offset = q.mean - p.mean
     parts = (s, p.chol), (t, q.chol), (s * t, offset[:, None])
-    chol = dense.gram_factor(jnp.concatenate([jnp.sqrt(x)[None, None] * c for x, c in parts], 1))
+    chol = triangular.gram_factor(
+        jnp.concatenate([jnp.sqrt(x)[None, None] * c for x, c in parts], 1)
+    )
     mean = dense.select(s >= t, p.mean + t[None] * offset, q.mean - s[None] * offset)
     return Gaussian._unchecked(mean, chol)
 
@@ -79,7 +81,7 @@ def _moments(frame: Gaussian, item: Gaussian) -> tuple[Array, Array]:
 
 def _from_moments(frame: Gaussian, first: Array, second: Array) -> Gaussian:
     cov = dense.symmetric_part(second) - dense.outer(first, first)
-    return unwhiten(frame, first, dense.cholesky(cov))
+    return unwhiten(frame, first, triangular.cholesky(cov))
 
 
 _whitened_moments, _matching = batched(_moments, PAIR), batched(_from_moments, (GAUSSIAN, 1, 2))

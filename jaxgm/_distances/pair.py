@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._types import GAUSSIAN, DiagonalGaussian, Gaussian, SingularGaussian
 
@@ -24,8 +24,8 @@ def whiten(p: Gaussian, q: Gaussian) -> tuple[Array, Array]:
     """
     if isinstance(p, DiagonalGaussian) and isinstance(q, DiagonalGaussian):
         return (q.mean - p.mean) / p.scale, abs(q.scale / p.scale)
-    chol = identity_if_same_covariance(p, q, dense.solve_lower(p.chol, dense.lower(q.chol)))
-    return dense.solve_lower(p.chol, q.mean - p.mean), chol
+    chol = identity_if_same_covariance(p, q, triangular.solve_lower(p.chol, dense.lower(q.chol)))
+    return triangular.solve_lower(p.chol, q.mean - p.mean), chol
 
 
 def unwhiten(p: Gaussian, mean: Array, chol: Array) -> Gaussian:
@@ -43,7 +43,7 @@ def affine_map(p: Gaussian, q: Gaussian) -> Array:
 
 def sum_factor(a: Array, b: Array) -> Array:
     """The Cholesky factor of a sum of two covariances, from theirs."""
-    return dense.gram_factor(jnp.concatenate([dense.lower(a), dense.lower(b)], 1))
+    return triangular.gram_factor(jnp.concatenate([dense.lower(a), dense.lower(b)], 1))
 
 
 def factors(p: Gaussian, q: Gaussian) -> list[Array]:

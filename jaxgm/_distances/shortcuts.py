@@ -7,7 +7,7 @@ which then goes to the formula proper. The limits keep the error within a few hu
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense, loops
+from jaxgm._linalg import dense, loops, triangular
 from jaxgm._linalg.decompose import library_singular_values, singular_values, svd
 from jaxgm._linalg.fusion import stored
 from jaxgm._linalg.methods import ELIMINATION, on_cpu
@@ -41,7 +41,7 @@ def _equation_4(factor: Array, squared: bool) -> Array:
     S comes from the diagonal of `factor`, which is block triangular.
     """
     k, (relative, mean) = len(factor), relative_sum(_squared_log, factor)
-    logs = 2 * dense.log_determinant(factor)
+    logs = 2 * triangular.log_determinant(factor)
     total = (relative + (logs**2 - (logs - k * log(mean)) ** 2) / k) / 2
     return root_unless(squared, nan_unless(total > 4 * k / _MAX_LOSS, total))
 
@@ -79,10 +79,10 @@ def bhattacharyya(p: Gaussian, q: Gaussian) -> Array:
     """The usual ratio of determinants, unless it is near 1 or Σp + Σq is ill-conditioned."""
     mean, chol = whiten(p, q)
     both = dense.identity(chol) + dense.inner_products(chol, chol)
-    factor = dense.cholesky(both)
+    factor = triangular.cholesky(both)
     ratios = dense.diagonal(factor) ** 2 / (2 * abs(dense.diagonal(chol)))
     spread = dense.add_up(stored(log(ratios))) / 2
-    total = dense.squared_norm(dense.solve_lower(factor, mean)) / 4 + spread
+    total = dense.squared_norm(triangular.solve_lower(factor, mean)) / 4 + spread
     conditioned = dense.every(dense.diagonal(both) < _MAX_LOSS)
     return nan_unless(conditioned & (total > len(mean) / _MAX_LOSS), total)
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.decompose import SVD, library_svd, svd
 from jaxgm._linalg.derivatives import corrected
 from jaxgm._linalg.methods import precise_matmul
@@ -38,12 +38,12 @@ def _bures_step(p: Gaussian, q: Gaussian) -> Array:
 def _log(p: Gaussian, q: Gaussian) -> tuple[Array, Tangent]:
     """A velocity's matrix is Lp⁻¹ times the step of the factor, and so is not symmetric."""
     step = _bures_step(p, q)
-    velocity = (dense.solve_lower(p.chol, x) for x in (q.mean - p.mean, step))
+    velocity = (triangular.solve_lower(p.chol, x) for x in (q.mean - p.mean, step))
     return dense.squared_norm(step), Tangent._unchecked(*velocity)
 
 
 def _exp(p: Gaussian, v: Tangent) -> Gaussian:
-    factor = dense.gram_factor(dense.identity(v.cov) + v.cov)
+    factor = triangular.gram_factor(dense.identity(v.cov) + v.cov)
     return Gaussian._unchecked(p.mean, dense.matmul(p.chol, factor))
 
 

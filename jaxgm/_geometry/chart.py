@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgm._distances.lift import end_velocities, lift
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.decompose import svd
 from jaxgm._types import Tangent
 from .eriksen import whitened_exp
@@ -37,8 +37,10 @@ class Chart(NamedTuple):
     cut: Array
 
     def __call__(self, mean: Array, chol: Array) -> Array:
-        factor = dense.gram_factor(jnp.concatenate([chol / self.cut, dense.identity(chol)], 1))
-        early = self.staged * dense.solve_transposed(factor, dense.solve_lower(factor, mean))
+        factor = triangular.gram_factor(jnp.concatenate([chol / self.cut, dense.identity(chol)], 1))
+        early = self.staged * triangular.solve_transposed(
+            factor, triangular.solve_lower(factor, mean)
+        )
         lifted = lift(mean, chol, dense.skew_part(dense.outer(mean, early)))
         return pack(*end_velocities(mean, chol, lifted, svd(lifted))[0])
 

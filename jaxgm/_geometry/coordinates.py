@@ -6,7 +6,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgm._distances import pair
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.decompose import svd
 from jaxgm._linalg.spectral import singular_map
 from jaxgm._runtime import host
@@ -53,7 +53,7 @@ def _unpacked(rotation: Array, p: Gaussian, c: Array) -> Tangent:
 
 def _whitened(rotation: Array, p: Gaussian, q: Gaussian) -> Gaussian:
     mean, chol = pair.whiten(p, q)
-    factor = dense.gram_factor(dense.matmul(rotation, chol))
+    factor = triangular.gram_factor(dense.matmul(rotation, chol))
     return Gaussian._unchecked(dense.matvec(rotation, mean), factor)
 
 

@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxgm._distances.formula import formula, unbatched
 from jaxgm._distances.pair import unwhiten
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import epsilon, error_limit, nan_unless
 from jaxgm._linalg.spectral import expm
 from jaxgm._types import Gaussian, Tangent
@@ -34,9 +34,9 @@ def whitened_exp(v: Tangent) -> tuple[Array, Array]:
     """
     k, half = len(v.mean), expm(unbatched(eriksen_matrix)(v) / 2)
     rows = jnp.concatenate([half[:k][::-1], half[k : k + 1]])
-    factor = dense.gram_factor(rows)
-    chol = dense.flipped(dense.invert_lower(factor[:k, :k]))
-    mean = dense.solve_lower(dense.flipped(factor[:k, :k]), factor[k, :k][::-1])  # L (L⁻¹μ).
+    factor = triangular.gram_factor(rows)
+    chol = dense.flipped(triangular.invert_lower(factor[:k, :k]))
+    mean = triangular.solve_lower(dense.flipped(factor[:k, :k]), factor[k, :k][::-1])  # L (L⁻¹μ).
     # Rounding shows in a pivot that is tiny beside its row, and in the last pivot, which is 1.
     pivots, limit = dense.diagonal(factor), error_limit(half)
     ok = dense.every(epsilon(half) * abs(rows).max(1) / pivots <= limit)

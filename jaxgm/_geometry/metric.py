@@ -3,15 +3,15 @@
 from jax import Array
 
 from jaxgm._distances.formula import formula
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import root_unless
 from jaxgm._types import Gaussian, Tangent
 
 
 def whiten_velocity(p: Gaussian, v: Tangent) -> Tangent:
     """(L⁻¹ dμ, L⁻¹ dΣ L⁻ᵀ): a velocity at p, in the frame where p is N(0, I). On lanes."""
-    cov = dense.solve_lower(p.chol, dense.transpose(dense.solve_lower(p.chol, v.cov)))
-    return Tangent._unchecked(dense.solve_lower(p.chol, v.mean), dense.symmetric_part(cov))
+    cov = triangular.solve_lower(p.chol, dense.transpose(triangular.solve_lower(p.chol, v.cov)))
+    return Tangent._unchecked(triangular.solve_lower(p.chol, v.mean), dense.symmetric_part(cov))
 
 
 def turned(by: Array, velocity: Tangent) -> Tangent:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.numpy.linalg import diagonal
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched
@@ -25,7 +25,7 @@ _MATRIX_PIVOT, _SAMPLE_PIVOT = 4, 32
 OR_SINGULAR = " If it is meant to be singular, pass `allow_singular=True`."
 
 # The symmetric part is taken as a difference, since the sum of two variances can overflow.
-_cholesky = batched(lambda cov: dense.cholesky(cov - dense.skew_part(cov)), (2,))
+_cholesky = batched(lambda cov: triangular.cholesky(cov - dense.skew_part(cov)), (2,))
 _any_factor = batched(lambda cov: singular.factor(cov - dense.skew_part(cov)), (2,))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import nan_unless
 from jaxgm._runtime.batching import batched
 from . import check
@@ -41,7 +41,7 @@ def _given_the_first(values: Array, mean: Array, chol: Array) -> tuple[Array, Ar
     """On lanes. The first variables fix the first entries of z, in x = μ + L z."""
     n = len(values)
     offset = values - mean[:n]
-    shift = dense.matvec(chol[n:, :n], dense.solve_lower(chol[:n, :n], offset))
+    shift = dense.matvec(chol[n:, :n], triangular.solve_lower(chol[:n, :n], offset))
     rest = nan_unless(dense.every(abs(shift) < np.inf)[None, None], chol[n:, n:])
     return mean[n:] + shift, rest, log_density(offset, chol[:n, :n])
 

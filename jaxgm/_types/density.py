@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.methods import precise_einsum
 from jaxgm._runtime.batching import batched, batched_by_shape, batched_scalar
 from jaxgm._runtime.sizes import table_entries
@@ -24,12 +24,14 @@ def log_normal(squared_distance: Any, log_scale: Any, k: Any) -> Any:
 
 def log_density(offset: Array, chol: Array) -> Array:
     """The same at x - μ = `offset`, on lanes."""
-    squared_distance = dense.squared_norm(dense.solve_lower(chol, offset))
-    return log_normal(squared_distance, dense.log_determinant(chol), len(chol))
+    squared_distance = dense.squared_norm(triangular.solve_lower(chol, offset))
+    return log_normal(squared_distance, triangular.log_determinant(chol), len(chol))
 
 
 _one_by_one = batched_scalar(lambda x, mean, chol: log_density(x - mean, chol), _RANKS)
-_invert = batched(lambda chol: (dense.invert_lower(chol), dense.log_determinant(chol)), (2,))
+_invert = batched(
+    lambda chol: (triangular.invert_lower(chol), triangular.log_determinant(chol)), (2,)
+)
 
 
 def _by_products(points: Array, mean: Array, chol: Array) -> Array:

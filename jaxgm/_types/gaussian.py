@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import triangular
 from jaxgm._linalg.methods import precise_einsum, precise_matmul
 from jaxgm._linalg.scalars import nan_unless
 from jaxgm._runtime import host
@@ -18,7 +18,7 @@ from . import build, check, density, singular
 from .batch import VectorAndMatrix
 from .conditional import chosen_axes, conditional
 
-_gram_factor = batched(dense.gram_factor, (2,))
+_gram_factor = batched(triangular.gram_factor, (2,))
 
 
 def _product(chol: Array) -> Array:
@@ -166,7 +166,7 @@ def _regular(mean: Array, factor: Array) -> tuple[Gaussian, Array]:
 
 
 _unless_flat = batched(_regular, (1, 2))
-_triangular = batched(lambda f: dense.triangular_factor(singular.widened(f, len(f))), (2,))
+_triangular = batched(lambda f: triangular.qr_factor(singular.widened(f, len(f))), (2,))
 _log_density = jax.jit(batched_scalar(singular.log_density, (1, 1, 2)))
 
 

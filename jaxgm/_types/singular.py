@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgm._linalg import dense, loops
+from jaxgm._linalg import dense, loops, triangular
 from jaxgm._linalg.decompose import eigh, library_svd
 from jaxgm._linalg.dense import library_matmul, transpose
 from jaxgm._linalg.scalars import epsilon, nan_unless
@@ -31,7 +31,7 @@ def _variances(factor: Array) -> Array:
 @jax.custom_jvp
 def factor(cov: Array) -> Array:
     """A square F, whose spare columns are 0. It is NaN unless `cov` is positive semi-definite."""
-    variances, chol, eps = dense.diagonal(cov), dense.cholesky(cov), epsilon(cov)
+    variances, chol, eps = dense.diagonal(cov), triangular.cholesky(cov), epsilon(cov)
     regular = dense.every(dense.diagonal(chol) ** 2 > eps**0.5 * variances)
 
     def by_spectrum() -> Array:
@@ -54,8 +54,8 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     f, units = factor(*primals), _deviations(dense.diagonal(*primals))
     rows = transpose(f / units[:, None])
     spare = dense.from_diagonal((_variances(rows) == 0).astype(f.dtype))
-    gram = dense.gram_factor(jnp.concatenate([rows, spare], 1))
-    inverse = dense.solve_transposed(gram, dense.solve_lower(gram, rows)) / units[None]
+    gram = triangular.gram_factor(jnp.concatenate([rows, spare], 1))
+    inverse = triangular.solve_transposed(gram, triangular.solve_lower(gram, rows)) / units[None]
     change = library_matmul(*tangents, transpose(inverse))
     return f, change - library_matmul(f, library_matmul(inverse, change)) / 2
 
@@ -88,7 +88,9 @@ class Span(NamedTuple):
 
     def filled(self, factor: Array) -> Array:
         """A Cholesky factor that is the same along the span, and has unit width across it."""
-        return dense.gram_factor(jnp.concatenate([factor, self.units[:, None] * self.lacking], 1))
+        return triangular.gram_factor(
+            jnp.concatenate([factor, self.units[:, None] * self.lacking], 1)
+        )
 
     def misses(self, columns: Array, grain: Array | float = 0.0) -> Array:
         """Whether some of `columns` leave the span, by more than a rounding of `grain` too."""
@@ -105,10 +107,12 @@ class Span(NamedTuple):
 def log_density(x: Array, mean: Array, factor: Array) -> Array:
     """Within the support, as in SciPy, and -∞ off it."""
     span = Span.of(factor, abs(mean))
-    squared_distance = dense.squared_norm(dense.solve_lower(span.filled(factor), x - mean))
+    squared_distance = dense.squared_norm(triangular.solve_lower(span.filled(factor), x - mean))
     live = _variances(transpose(span.used)) > 0.5
     edges = transpose(library_matmul(factor, span.used))
     spare = dense.from_diagonal((~live).astype(x.dtype))
-    log_volume = dense.log_determinant(dense.gram_factor(jnp.concatenate([edges, spare], 1)))
+    log_volume = triangular.log_determinant(
+        triangular.gram_factor(jnp.concatenate([edges, spare], 1))
+    )
     value = log_normal(squared_distance, log_volume, live.sum(0, dtype=x.dtype))
     return jnp.where(span.parts(mean, x), -jnp.inf, value)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import triangular
 from jaxgm._linalg.fusion import stored
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._linalg.scalars import epsilon
@@ -22,7 +22,7 @@ from ._state import State
 
 _LARGE_DIMENSION, _FEW_COMPONENTS = 24, 16
 
-_invert = batched(dense.invert_lower, (2,))
+_invert = batched(triangular.invert_lower, (2,))
 
 
 class Frames(NamedTuple):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import triangular
 from jaxgm._linalg.methods import precise_matmul
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._runtime.batching import batched
@@ -21,7 +21,7 @@ Variance = Callable[[Array, Array], Array]
 # A variance within this many roundings of the sum that it was taken from is not resolved.
 _NOISE = 16
 
-_cholesky = batched(dense.cholesky, (2,))
+_cholesky = batched(triangular.cholesky, (2,))
 
 
 def _full_factor(mean: Array, products: Array, floor: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxgm._distances.traits import Geometry, declare
 from jaxgm._geometry.eriksen import travel
 from jaxgm._geometry.metric import unwhiten_velocity, whitened_inner
 from jaxgm._geometry.solution import Solution
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.derivatives import differentiated_as
 from jaxgm._linalg.scalars import root, root_unless
 from jaxgm._runtime import host
@@ -50,8 +50,8 @@ def _gradient(found: Geodesic, *ends: Gaussian) -> tuple[Gaussian, ...]:
     """
     return tuple(
         Gaussian._unchecked(
-            -2 * dense.solve_transposed(end.chol, v.mean),
-            -2 * dense.lower(dense.solve_transposed(end.chol, v.cov)),
+            -2 * triangular.solve_transposed(end.chol, v.mean),
+            -2 * dense.lower(triangular.solve_transposed(end.chol, v.cov)),
         )
         for end, v in zip(ends, velocities(found, *ends), strict=True)
     )

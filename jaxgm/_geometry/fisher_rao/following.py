@@ -12,7 +12,7 @@ from jax import Array
 from jaxgm._distances.pair import whiten
 from jaxgm._distances.traits import Stiffness
 from jaxgm._geometry.metric import turned
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 from jaxgm._linalg.scalars import epsilon
 from jaxgm._types import Gaussian, Tangent
 from . import frame, solver, starts
@@ -53,7 +53,7 @@ def stiffness(p: Gaussian, q: Gaussian, squared: Array, v: Tangent) -> Stiffness
     weak where the means are far apart. Curvature adds (d² - (tr B)² / 2k - ‖v‖² / 2) / 3k for the
     shape, at first. Further out it grows only as d does, at a rate that is fitted to solved sets.
     """
-    offset, k = dense.solve_lower(p.chol, q.mean - p.mean), len(p.mean)
+    offset, k = triangular.solve_lower(p.chol, q.mean - p.mean), len(p.mean)
     spring = dense.dot(v.mean, offset) / dense.squared_norm(offset)
     bending = squared - dense.add_up(dense.diagonal(v.cov)) ** 2 / (2 * k)
     bending -= dense.squared_norm(v.mean) / 2

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgm._distances.one_axis import between, weights
-from jaxgm._linalg import dense, long_row
+from jaxgm._linalg import dense, long_row, triangular
 from jaxgm._linalg.scalars import epsilon, log
 from jaxgm._types import Tangent
 from .frame import Pair, nearness_to_rivals
@@ -63,9 +63,9 @@ def _couplings(modes: _Modes, mean: Array, scales: Array) -> Array:
     order, lanes = len(modes.top), mean.shape[1]
     squares = (modes.top[:, None] * modes.top[None]).reshape(order**2, -1, lanes)
     grams = dense.inner_products(squares, weights(scales, modes.growths)[1], most=_MOST_ROWS)
-    factor = dense.cholesky(grams.reshape(order, order, -1))
+    factor = triangular.cholesky(grams.reshape(order, order, -1))
     last = dense.identity(factor)[-1] * (mean.reshape(-1) / factor[-1, -1])[None]
-    return dense.solve_transposed(factor, last).reshape(order, *mean.shape)
+    return triangular.solve_transposed(factor, last).reshape(order, *mean.shape)
 
 
 class Ride(NamedTuple):

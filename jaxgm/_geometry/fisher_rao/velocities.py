@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxgm._distances.lift import end_velocities, length_slope, length_term, lift
 from jaxgm._distances.pair import whiten
-from jaxgm._linalg import dense, long_row
+from jaxgm._linalg import dense, long_row, triangular
 from jaxgm._linalg.decompose import singular_value_error, svd
 from jaxgm._linalg.derivatives import (
     Operator,
@@ -90,10 +90,10 @@ def _with_moving_twist(found: Geodesic, p: Gaussian, q: Gaussian) -> list[Tangen
 
     def gradient(twist: Array) -> Array:
         in_lifted = singular_map(length_slope, lifted(twist), factors)
-        return dense.skew_part(dense.solve_transposed(chol, dense.transpose(in_lifted))) / 2
+        return dense.skew_part(triangular.solve_transposed(chol, dense.transpose(in_lifted))) / 2
 
     def invert_hessian(_: Operator, rhs: Array) -> Array:
-        inverse_times_v = dense.solve_transposed(fixed_chol, factors.v)
+        inverse_times_v = triangular.solve_transposed(fixed_chol, factors.v)
         axes, every_lane = dense.transpose(factors.u), jnp.ones(rhs.shape[-1], bool)
         model = quadratic_model(factors, length_slope(factors.s), inverse_times_v, axes, every_lane)
         # A change in the twist is -2 U W Uᵀ, so its Hessian is a quarter of the model's.

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import triangular
 from jaxgm._types import Gaussian, Mixture
 
 
@@ -24,7 +24,7 @@ def solve_lower(factor: Array, rhs: Array) -> Array:
 
 def _triangular(rows: Array) -> Array:
     """The Cholesky factors of rows rowsᵀ, for [m, k, n]. One lane each keeps them in LAPACK."""
-    return jax.vmap(dense.gram_factor)(rows[..., None])[..., 0]
+    return jax.vmap(triangular.gram_factor)(rows[..., None])[..., 0]
 
 
 class Frame(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgm._linalg import dense
+from jaxgm._linalg import dense, triangular
 
 
 @jax.custom_vjp
@@ -27,11 +27,11 @@ product.defvjp(
 @jax.custom_vjp
 def invert(a: Array) -> Array:
     """Lower-triangular matrices, on lanes."""
-    return dense.invert_lower(a)
+    return triangular.invert_lower(a)
 
 
 invert.defvjp(
-    lambda a: (inverse := dense.invert_lower(a), dense.transpose(inverse)),
+    lambda a: (inverse := triangular.invert_lower(a), dense.transpose(inverse)),
     lambda x, g: (-dense.matmul(x, dense.matmul(g, x)),),
 )
 
