@@ -75,12 +75,13 @@ def _moved(geometry: Geometry, start: _Point, step: Tangent) -> Gaussian:
 
 
 @jax.jit(static_argnums=(0, 1))
-def _advance(geometry: Geometry, rtol: float, old: _Descent, *means: Any) -> _Descent:
-    """Judge the trial, which has these `means`, and propose the next.
+def _advance(
+    geometry: Geometry, rtol: float, old: _Descent, value: Array, v: Tangent, stiffness: Stiffness
+) -> _Descent:
+    """Judge the trial, which has these means over its items, and propose the next.
 
     A step that raises the mean squared distance is taken back and quartered.
     """
-    value, v, stiffness = means
     eps, moves_mean, first = epsilon(value), not geometry.euclidean_means, old.goal == np.inf
 
     def size(v: Tangent) -> Array:
@@ -88,7 +89,8 @@ def _advance(geometry: Geometry, rtol: float, old: _Descent, *means: Any) -> _De
         v = Tangent._unchecked(float(moves_mean) * v.mean, v.cov)
         return jnp.sqrt(run_whole(whitened_inner, (TANGENT, TANGENT), v, v))
 
-    stiffness = select_rows(~old.direct, stiffness, Stiffness(1, 1))
+    # Along the one geodesic the Hessian is 1. An empty group has no stiffness.
+    stiffness = select_rows(~old.direct & (stiffness.mean > 0), stiffness, Stiffness(1, 1))
     eased = _eased(stiffness, v)
     trial = _Point(old.trial, value, stiffness, eased, jnp.maximum(size(v), size(eased)))
     gains = value < old.best.value * (1 - 4 * eps)
@@ -132,11 +134,8 @@ def descend(
         old, memory, steps = state
         trial, slack = groups.each(groups.like((old.trial, old.slack)))
         *found, memory = follow(trial, groups.items, slack, memory)
-        return (
-            _advance(geometry, rtol, old, *padded(mean_of(groups, *found), rows)),
-            memory,
-            steps + 1,
-        )
+        means = padded(mean_of(groups, *found), rows)
+        return _advance(geometry, rtol, old, *means), memory, steps + 1
 
     def goes_on(state: tuple[_Descent, Any, int]) -> Any:
         return (groups.like(state[0].idle) < _PATIENCE).any() & (state[2] <= max_steps)
@@ -146,8 +145,7 @@ def descend(
     still, inf = Tangent._unchecked(*map(xp.zeros_like, (start.mean, start.chol))), zero + np.inf
     best, idle = _Point(start, inf, Stiffness(inf, inf), still, inf), xp.zeros(rows, np.int32)
     direct = padded(xp.broadcast_to(xp.asarray(direct), (groups.number,)), rows)
-    state = _Descent(
-        best, Secants.blank(still), still, start, direct, zero, inf, inf, idle, idle > 0
-    )
+    secants = Secants.blank(still)
+    state = _Descent(best, secants, still, start, direct, zero, inf, inf, idle, idle > 0)
     end = host.while_loop(goes_on, step, (state, memory, 0))[0]
     return rows_of(groups.like((end.best.centres, end.reached)), own)

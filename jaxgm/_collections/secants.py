@@ -34,7 +34,7 @@ class Secants(NamedTuple):
         return cls(none, none, none.mean[..., 0])
 
     def after(self, inner: Inner, step: Tangent, fall: Tangent, taken: Array, fits: Array) -> Any:
-        """With the steps that were `taken`. One that is concave, or that `fits` not, clears all."""
+        """With the steps that were `taken`. All is forgotten unless one is convex, and `fits`."""
         curvature = inner(step, fall)
         fits &= curvature > 0
 
