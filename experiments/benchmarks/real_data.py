@@ -21,11 +21,12 @@ from tensorly.datasets import load_indian_pines
 
 import jaxgm as gm
 from experiments import families
+from experiments.benchmarks.survey import OPERATIONS, interfaces
 from experiments.benchmarks.timing import duration, header, in_turns, row, start, timed
 
 # The least ratios to pyRiemann, and the most `eigh`s for one large pair.
 ON_REAL, ON_WISHART, FOR_BARYCENTER, MOST_EIGHS = 0.5, {2: 3, 3: 2}, 0.25, 3
-PATCHES = (16, 16, 1), (16, 16, 3)
+PATCHES, PAIRS = ((16, 16, 1), (16, 16, 3)), 512
 
 
 def moments(samples):
@@ -98,6 +99,25 @@ def centre(name, means, covariances):
     return peer / ours >= FOR_BARYCENTER
 
 
+def beyond_the_value(name, means, covariances):
+    """`wasserstein`, `log` and the gradient, on pairs that are drawn from the set."""
+    first = np.arange(PAIRS) % len(means)
+    second = (first + np.random.default_rng(0).integers(1, len(means), PAIRS)) % len(means)
+    (p, q), ratios = (gm.Gaussian(means[i], covariances[i]) for i in (first, second)), []
+    for ours, theirs in OPERATIONS["wasserstein"], OPERATIONS["log"]:
+        calls = partial(ours, p, q), partial(theirs, covariances[first], covariances[second])
+        seconds = in_turns(*calls, rounds=3)[1]
+        ratios.append(f"{duration(seconds[0] / PAIRS)}, {seconds[1] / seconds[0]:.2g}x")
+    value, with_gradient = interfaces(gm.fisher_rao)
+    compiling = timed(with_gradient, p, q, repeats=0)[1]
+    (d, (again, _)), seconds = in_turns(
+        partial(value, p, q), partial(with_gradient, p, q), rounds=3
+    )
+    np.testing.assert_allclose([again, gm.norm(p, gm.log(p, q))], [d, d], 1e-8)
+    row(name, p.dim, *ratios, *(duration(s / PAIRS) for s in seconds), f"{compiling:.0f} s")
+    return seconds[1] <= 3 * seconds[0]
+
+
 def large_pair(shape):
     p, q = gm.Gaussian(*two_photographs(shape))
     with_gradient = jax.jit(jax.value_and_grad(gm.fisher_rao))
@@ -118,7 +138,19 @@ def main():
     header("set", "k", "median and greatest d", "a pair", "ratio", "at `rtol=1e-4`", "first call")
     met = [table(name, *arrays) for name, arrays in (*real, *wishart_sets())]
     header("`barycenter` of 100", "k", "time", "ratio", "first call")
-    met += [centre(name, *arrays) for name, arrays in real if 8 <= arrays[0].shape[1] <= 16]
+    met += [centre(name, *arrays) for name, arrays in real if 8 <= arrays[0].shape[1] <= 32]
+    header(
+        "set",
+        "k",
+        "`wasserstein`",
+        "`log`",
+        "`jit` of the value",
+        "with its gradient",
+        "its first call",
+    )
+    met += [
+        beyond_the_value(name, *arrays) for name, arrays in real if arrays[0].shape[1] in (16, 32)
+    ]
     header("k", "d", "one pair", "in `eigh`s", "with its gradient")
     met += [large_pair(shape) for shape in PATCHES]
     raise SystemExit(int(not all(met)))
