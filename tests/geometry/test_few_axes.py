@@ -159,6 +159,14 @@ def test_a_large_batch_is_compiled_whole_with_the_shortcut(monkeypatch):
     assert set(axes) == {4}
 
 
+def test_the_plan_for_a_gradient_sees_the_batch_of_vmap(monkeypatch):
+    pairs, plan = [], plans.for_velocities
+    monkeypatch.setattr(plans, "for_velocities", lambda *args: pairs.append(args[3]) or plan(*args))
+    p = jax.eval_shape(lambda: gm.Gaussian(np.zeros(2), np.eye(2))._broadcast_to((307,)))
+    jax.eval_shape(jax.vmap(jax.grad(gm.fisher_rao)), p, p)
+    assert 307 in pairs
+
+
 @pytest.mark.parametrize("rtol", [1e-2, 1e-4, 1e-6, 1e-10, 1e-12, 2e-16])
 def test_every_stage_has_fewer_axes_than_the_next(rtol):
     for k in range(1, 300):

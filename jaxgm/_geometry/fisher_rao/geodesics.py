@@ -16,7 +16,7 @@ from jaxgm._distances.pair import PAIR
 from jaxgm._runtime import host
 from jaxgm._runtime.batching import batched, batched_by_shape, batched_in_passes
 from jaxgm._runtime.chunks import Kernel, batch_shape
-from jaxgm._runtime.compiling import Bound, jit
+from jaxgm._runtime.compiling import Bound, is_traced, jit
 from jaxgm._types import TANGENT, Gaussian
 from . import following, multistart, plans, solver
 from .multistart import Search
@@ -43,7 +43,9 @@ def _finder(search: Search, rtol: float, least: int) -> Kernel:
 
 
 def find(p: Gaussian, q: Gaussian, rtol: float, search: Search = multistart.search) -> solver.Found:
-    return _finder(search, rtol, 0)(p, q)
+    """It has no derivative. Under one, the plan would not see the batch of an outer `vmap`."""
+    ends = jax.lax.stop_gradient((p, q)) if is_traced(p, q) else (p, q)
+    return _finder(search, rtol, 0)(*ends)
 
 
 @cache

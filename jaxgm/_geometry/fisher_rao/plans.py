@@ -15,9 +15,9 @@ _SHORTCUT_RTOL = 1e-12  # The least that its squared matrices allow.
 # pairs. The shortcut repays it within ten calls if the batch has this many entries.
 _LARGE, MANY, _MANY_ENTRIES = 32, 256, 2**20
 _HOST_ENTRIES = 2**17  # A job with fewer is too brief to repay compiling them.
-# The velocities of most real pairs come from eleven axes, and those of near ones from eight. From
-# `_LEAST_K` that repays compiling it, if the pairs times k³ come to `_MUCH_WORK`.
-_FIRST, _FEWEST, _LEAST_K, _MUCH_WORK = 11, 8, 14, 2**20
+# The velocities of most real pairs come from eleven axes, and those of near ones from eight.
+_FIRST, _FEWEST = 11, 8
+_LEAST_K, _MUCH_WORK = 14, 2**20  # From this k, so many pairs times k³ repay one more solver.
 TRIED_TWICE = 64  # Past this k, the frame is most of the time, and is not worth taking twice.
 
 
@@ -52,19 +52,23 @@ def on_the_host(k: int, rtol: float, dtype: Any, pairs: int) -> Plan:
     return Plan(_sizes(k, rtol, _WITH_THE_SHORTCUT)) if k > _LARGE else Plan()
 
 
+def _is_much_work(k: int, pairs: int) -> bool:
+    return k >= _LEAST_K and pairs * k**3 >= _MUCH_WORK
+
+
 def compiled_whole(k: int, rtol: float, dtype: Any, pairs: int = 1) -> Plan:
     """One size at most: 16, or 32 where that costs little beside the frame."""
     if k <= _LARGE and pairs < MANY:
         return Plan()
     sizes = _sizes(k, rtol, (32 if 4 * _scaled(32, rtol) <= k else 16,))
-    repaid = pairs >= MANY and pairs * k * k >= _MANY_ENTRIES
+    repaid = pairs >= MANY and (pairs * k * k >= _MANY_ENTRIES or _is_much_work(k, pairs))
     return Plan(sizes, _in_full(k, rtol, dtype).shortcut if repaid else 0)
 
 
 def for_velocities(k: int, rtol: float, dtype: Any, pairs: int) -> tuple[int, int]:
     """The axes of a first small pair, and of one for the pairs that it leaves. Either may be 0."""
     first = min(max(3, _scaled(_FIRST, rtol)), int(_WORTHWHILE * k) - 1)
-    suits = _LEAST_K <= k <= TRIED_TWICE and first >= _scaled(_FEWEST, rtol)
-    repaid = suits and (k > _LARGE or pairs * k**3 >= _MUCH_WORK)
+    suits = k <= TRIED_TWICE and first >= _scaled(_FEWEST, rtol)
+    repaid = suits and (k > _LARGE or _is_much_work(k, pairs))
     (second,) = compiled_whole(k, rtol, dtype, MANY if repaid else pairs).sizes or (0,)
     return first if repaid and first != second else 0, second
