@@ -146,7 +146,10 @@ def test_gradients_of_a_large_batch_with_near_and_far_pairs():
     assert plans.for_velocities(16, 1e-10, float, 256) == (9, 0)
     value, gradient = jax.value_and_grad(lambda p: gm.fisher_rao(p, q, True).sum())(p)
     close(value, (lengths**2).sum(), 1e-10)
-    close(gradient.mean, -2 * np.linalg.solve(arrays[1], velocity[..., None])[..., 0], 0, 1e-7)
+    found = -(arrays[1] @ gradient.mean[..., None])[..., 0] / 2
+    # Further out, q's condition number nears 1e8, and rounding moves it by up to 1e-7.
+    close(found[:150], velocity[:150], 0, 1e-9)
+    close(found[150:], gm.log(p[150:], q[150:], rtol=0).mean, 0, 1e-9)
 
 
 def test_a_large_batch_is_compiled_whole_with_the_shortcut(monkeypatch):
