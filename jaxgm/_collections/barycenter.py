@@ -36,10 +36,8 @@ def _grouped(items: Gaussian, parts: Any) -> Groups:
 def _by_descent(geometry: Geometry, rtol: float, items: Gaussian, parts: Any) -> Gaussian:
     """For the same arguments. It has no derivative."""
     groups = _grouped(items, parts)
-    start, two = (
-        rows_of(items, (np.arange(groups.number), parts.argmax(1))),
-        (parts > 0).sum(1) <= 2,
-    )
+    start = rows_of(items, (np.arange(groups.number), parts.argmax(1)))
+    two = (parts > 0).sum(1) <= 2
     if not geometry.euclidean_means:
         # There may be several minima. From one of two items, it follows their shortest geodesic.
         start = select_rows(two, start, merge_groups(groups))
