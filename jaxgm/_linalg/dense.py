@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .fusion import in_memory, stored
+from .fusion import disguised, stored
 from .methods import FUSED_SUMS, UNROLLED, WRITTEN_SUMS, on_cpu, precise_matmul
 
 
@@ -34,8 +34,8 @@ def _writes_out(*arrays: Array) -> bool:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _reduction(a: Array, axis: int) -> Array:
-    # XLA hands a plain sum to a library, which is slower on a chunk. `stored` disguises it.
-    return lax.reduce(a, np.zeros((), a.dtype), lambda total, term: total + stored(term), (axis,))
+    # XLA hands a plain sum to a library, which is slower on a chunk.
+    return lax.reduce(a, np.zeros((), a.dtype), lambda total, x: total + disguised(x), (axis,))
 
 
 _reduction.defjvp(lambda axis, a, da: (_reduction(*a, axis), da[0].sum(axis)))
@@ -82,7 +82,7 @@ def dot(a: Array, b: Array) -> Array:
     total = sum_of_products(a, b)
     if total.ndim == 1:
         return total
-    return add_up(total if _writes_out(a, b) else in_memory(total))
+    return add_up(total if _writes_out(a, b) else stored(total))
 
 
 def squared_norm(a: Array) -> Array:
@@ -157,15 +157,17 @@ def library_matmul(a: Array, b: Array) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     if not unrolls(b, a):
         return library_matmul(a, b)
-    return sum_of_products(transpose(a)[:, :, None], b[:, None])
+    if _writes_out(a, b):
+        return sum_of_products(transpose(a)[:, :, None], b[:, None])
+    return stored(sum_of_products(transpose(stored(a))[:, :, None], stored(b)[:, None]))
 
 
 def inner_products(a: Array, b: Array, most: int = UNROLLED) -> Array:
     """a bᵀ. Unlike `matmul`, it keeps long rows on lanes, if there are at `most` of them."""
     if not unrolls(a, b, most=most):
         return library_matmul(a, transpose(b))
-    columns = in_memory(transpose(a)), in_memory(transpose(b))
-    return in_memory(sum_of_products(columns[0][:, :, None], columns[1][:, None]))
+    columns = stored(transpose(a)), stored(transpose(b))
+    return stored(sum_of_products(columns[0][:, :, None], columns[1][:, None]))
 
 
 def matvec(a: Array, x: Array) -> Array:
