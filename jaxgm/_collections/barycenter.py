@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxgm._distances.merging import Groups, merge_groups
+from jaxgm._distances.merging import Groups
 from jaxgm._distances.traits import DECLARED, Geometry, Metric, Traits, traits_of
 from jaxgm._geometry.fisher_rao.distance import fisher_rao
 from jaxgm._linalg.derivatives import differentiated_as, implicit, solve_densely
@@ -33,6 +33,16 @@ def _grouped(items: Gaussian, parts: Any) -> Groups:
     return Groups(flat, parts.ravel(), xp.repeat(xp.arange(number), n), number)
 
 
+def _pooled(items: Gaussian, parts: Any) -> Gaussian:
+    """Each row's mean and covariance as a mixture, by one QR. The host compiles nothing for it."""
+    xp = parts.__array_namespace__()
+    mean = (parts[..., None] * items.mean).sum(1)
+    rows = xp.concatenate([items.chol.mT, (items.mean - mean[:, None])[:, :, None]], 2)
+    rows = (xp.sqrt(parts)[..., None, None] * rows).reshape(len(parts), -1, items.dim)
+    upper = xp.linalg.qr(rows, mode="r")
+    return Gaussian._unchecked(mean, upper.mT * xp.sign(xp.linalg.diagonal(upper))[:, None])
+
+
 def _by_descent(geometry: Geometry, rtol: float, items: Gaussian, parts: Any) -> Gaussian:
     """For the same arguments. It has no derivative."""
     groups = _grouped(items, parts)
@@ -40,7 +50,7 @@ def _by_descent(geometry: Geometry, rtol: float, items: Gaussian, parts: Any) ->
     two = (parts > 0).sum(1) <= 2
     if not geometry.euclidean_means:
         # There may be several minima. From one of two items, it follows their shortest geodesic.
-        start = select_rows(two, start, merge_groups(groups))
+        start = select_rows(two, start, _pooled(items, parts))
     centres, reached = descend(geometry, rtol, groups, start, two, MAX_STEPS)
     xp = parts.__array_namespace__()
     ok = reached & xp.isfinite(items.mean).all((1, 2)) & xp.isfinite(items.chol).all((1, 2, 3))

@@ -74,7 +74,7 @@ def _moved(geometry: Geometry, start: _Point, step: Tangent) -> Gaussian:
     return Gaussian._unchecked(end.mean + slide, end.chol)
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=0)
 def _advance(
     geometry: Geometry, rtol: float, old: _Descent, value: Array, v: Tangent, stiffness: Stiffness
 ) -> _Descent:
@@ -115,7 +115,7 @@ def _advance(
     # The centre cannot come nearer than its own rounding.
     extent = abs(centres.mean) + abs(centres.chol).sum(2)
     grain = eps * (extent / abs(jnp.linalg.diagonal(centres.chol))).sum(1)
-    reached = speed <= max(error_limit(value), rtol) + moves_mean * 4 * grain
+    reached = speed <= jnp.maximum(error_limit(value), rtol) + moves_mean * 4 * grain
     ahead = _moved(geometry, best, step)
     return _Descent(best, secants, step, ahead, direct, slack, least, goal, idle, reached)
 

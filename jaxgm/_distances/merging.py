@@ -53,6 +53,8 @@ class Groups(NamedTuple):
         """Each group's weighted mean, of arrays with a row for each item."""
 
         def average(x: Any) -> Any:
+            if self.number == 1 and isinstance(self.shares, np.ndarray):
+                return np.einsum("i,i...", self.shares, x, dtype=float)[None].astype(x.dtype)
             shares = self.shares[:, *(None,) * (x.ndim - 1)]
             if not isinstance(shares, np.ndarray):
                 if self.number == 1:

@@ -19,6 +19,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 import jaxgm as gm
 from jaxgm._collections.arguments import check_collection
 from jaxgm._distances.traits import Metric, traits_of
+from jaxgm._geometry.fisher_rao.geodesics import follower
+from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.devices import to_host
 from jaxgm._types import Gaussian, as_batch, check
 
@@ -27,6 +29,7 @@ _SHRUNK = {"oas": covariance.oas, "lwf": covariance.ledoit_wolf}
 # For barycentres. A class's is an estimate, with a sampling error far above this. Features are
 # compared across runs and libraries, so their reference gets pyRiemann's own tolerance.
 _CENTROID_RTOL, _REFERENCE_RTOL = 1e-5, 1e-8
+_FEW_ENTRIES = 2**18  # In the matrices of a table that takes a fraction of a second.
 
 
 def _in_float64[F: Callable[..., Any]](method: F) -> Any:
@@ -68,6 +71,21 @@ def _centre(metric: Any, items: Gaussian, weights: Any, rtol: float) -> Gaussian
     centre = to_host(gm.barycenter(items, weights, metric=chosen, rtol=rtol))
     check.refuse(np.isnan(centre.mean).any(), "X", "is too widely spread to have a barycentre.")
     return centre
+
+
+def _to_centroids(metric: Any, items: Gaussian, centroids: Gaussian) -> Any:
+    """`pairwise`. For a small table, the solver that found them is quicker than compiling another.
+
+    That is so where it starts from a memory, and then it gives every digit if it has no slack.
+    """
+    alike = type(items) is type(centroids) and items.dim == centroids.dim
+    exact = _metric(metric, "mean") is _metric(metric, "distance") is gm.fisher_rao
+    if alike and exact and len(items) * len(centroids) * items.dim**2 <= _FEW_ENTRIES:
+        column = rows_of(items, (slice(None), None))
+        follow, memory = follower(column, _CENTROID_RTOL)
+        if memory is not None:
+            return np.sqrt(follow(centroids, column, np.zeros(()), memory)[0])
+    return gm.pairwise(_metric(metric, "distance"), items, centroids)
 
 
 def _solved(values: Any) -> np.ndarray:
@@ -172,9 +190,7 @@ class MDM(TransformerMixin, _Classifier):
     def transform(self, X: Any) -> np.ndarray:
         """[n, classes]: the distance to each barycentre."""
         check_is_fitted(self)
-        return _solved(
-            gm.pairwise(_metric(self.metric, "distance"), _gaussians(X), self.centroids_)
-        )
+        return _solved(_to_centroids(self.metric, _gaussians(X), self.centroids_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The nearest class."""

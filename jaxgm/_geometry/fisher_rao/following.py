@@ -62,10 +62,10 @@ def stiffness(p: Gaussian, q: Gaussian, squared: Array, v: Tangent) -> Stiffness
 
 
 def follow(
-    search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian, slack: Array, old: Trail
+    search: Search, effort: Array, p: Gaussian, q: Gaussian, slack: Array, old: Trail
 ) -> tuple[tuple[Array, Tangent, Stiffness, Trail], Array]:
     """d², the whitened velocity at p to within the share `slack`, stiffness, and the next trail."""
-    (mean, scales, noise), u, _ = frame.with_axes(*whiten(p, q), rtol, _orthogonal(old.frame))
+    (mean, scales, noise), u, _ = frame.with_axes(*whiten(p, q), 0.0, _orthogonal(old.frame))
     pair, unit = Pair.of(mean, scales), dense.identity(u)
     # For far means, turning the trail would round away what `Pair.mirror` keeps.
     usable = pair.reach < epsilon(u) ** -0.25

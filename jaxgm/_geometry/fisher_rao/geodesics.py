@@ -48,12 +48,8 @@ def find(p: Gaussian, q: Gaussian, rtol: float, search: Search = multistart.sear
     return _finder(search, rtol, 0)(*ends)
 
 
-@cache
-def _following(rtol: float) -> Kernel:
-    light, full = (Bound(following.follow, s, rtol) for s in multistart.IN_TURN)
-    return batched_in_passes(full, (*PAIR, 0, following.TRAIL), light)
-
-
+_light, _full = (Bound(following.follow, search) for search in multistart.IN_TURN)
+_follow = batched_in_passes(_full, (*PAIR, 0, following.TRAIL), _light)
 _stiffness = batched(following.stiffness, (*PAIR, 0, TANGENT))
 
 
@@ -67,7 +63,7 @@ def follower(q: Gaussian, rtol: float) -> Any:
 
     if any(plans.for_velocities(q.dim, rtol, q.dtype, plans.MANY)):
         return afresh, None
-    return _following(rtol), following.Trail.blank(q.chol)
+    return _follow, following.Trail.blank(q.chol)
 
 
 def solving(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
