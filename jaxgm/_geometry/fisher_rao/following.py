@@ -23,22 +23,21 @@ _LOOSEST = 1e-5  # A solve's tolerance. The value then errs by less than a desce
 
 
 class Trail(NamedTuple):
-    """What a solve leaves for the next. The first three are in p's whitened axes."""
+    """What a solve leaves for the next. It is all in p's whitened axes."""
 
-    miss: Array  # The best twist, less `usual_twist`.
+    miss: Array  # The best twist, less `timed_twist`.
     frame: Array  # The u of `frame.with_axes`.
     basis: Array  # See `newton.Point`.
-    axes: Array  # See `newton.Descent`.
 
     @classmethod
     def blank(cls, like: Array) -> "Trail":
         """For the matrices `like` [n, k, k], in NumPy or JAX."""
         xp = like.__array_namespace__()
         unit = xp.broadcast_to(xp.eye(like.shape[-1], dtype=like.dtype), like.shape)
-        return cls(xp.zeros_like(like), unit, unit, unit)
+        return cls(xp.zeros_like(like), unit, unit)
 
 
-TRAIL = Trail._make((2, 2, 2, 2))
+TRAIL = Trail._make((2, 2, 2))
 
 
 def _orthogonal(u: Array) -> Array:
@@ -69,20 +68,20 @@ def follow(
     pair, unit = Pair.of(mean, scales), dense.identity(u)
     # For far means, turning the trail would round away what `Pair.mirror` keeps.
     usable = pair.reach < epsilon(u) ** -0.25
-    usual, turn = starts.usual_twist(pair), dense.matmul(u, pair.mirror)
+    usual, turn = starts.timed_twist(pair), dense.matmul(u, pair.mirror)
     miss = dense.skew_part(dense.congruence(dense.transpose(u), old.miss))
     basis = _orthogonal(dense.matmul(dense.transpose(turn), old.basis))
     miss, basis = dense.select(usable, (miss, basis), (0.0, unit))
 
     # `newton` leaves a squared error of its tolerance, times that or √eps.
     tolerance = jnp.minimum(jnp.minimum(slack, slack**2 / epsilon(u) ** 0.5), _LOOSEST)
-    outcome = search(pair, usual + miss, pair.rivals, effort, tolerance, (basis, old.axes))
+    outcome = search(pair, usual + miss, pair.rivals, effort, tolerance, basis)
     found, end = solver.account(pair, outcome, tolerance, noise), outcome.winner
 
     twist = 2 * dense.skew_part(scales[:, None] * dense.transpose(found.geodesic.lifted))
-    new = Trail(dense.congruence(u, twist - usual), u, dense.matmul(turn, end.best.basis), end.axes)
+    new = Trail(dense.congruence(u, twist - usual), u, dense.matmul(turn, end.best.basis))
     result = found.value, turned(u, found.geodesic.at_p)
     value, v = dense.select(found.status == 0, result, jax.tree.map(lambda _: jnp.nan, result))
     keeps = (found.status == 0) & usable & ~pair.rivals
-    trail = dense.select(keeps, new, Trail._make((0.0, unit, unit, unit)))
+    trail = dense.select(keeps, new, Trail._make((0.0, unit, unit)))
     return (value, v, stiffness(p, q, value, v), trail), outcome.deferred

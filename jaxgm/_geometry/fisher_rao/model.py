@@ -14,7 +14,7 @@ from jaxgm._linalg.conjugate_gradient import Iterate, conjugate_gradient
 from jaxgm._linalg.decompose import SVD
 from jaxgm._linalg.derivatives import Operator
 from jaxgm._linalg.spectral import SingularHessian, singular_hessian
-from .preconditioner import preconditioner, separating_axes
+from .preconditioner import Axes, preconditioner, separating_axes
 
 
 class Model(NamedTuple):
@@ -22,7 +22,7 @@ class Model(NamedTuple):
     frame: Array  # C = Uᵀ L⁻ᵀ V, so that E = W C.
     kappa: Array
     gradient: Array  # In W.
-    axes: Array  # For the preconditioner.
+    axes: Axes  # For the preconditioner.
 
     def hessian_times(self, w: Array) -> Array:
         in_e = self.hessian.times(dense.matmul(w, self.frame))
@@ -37,7 +37,7 @@ class Model(NamedTuple):
 
 
 def quadratic_model(
-    factors: SVD, slope: Array, inverse_times_v: Array, axes: Array, wanted: Array
+    factors: SVD, slope: Array, inverse_times_v: Array, axes: Axes, wanted: Array
 ) -> Model:
     """`slope` is `length_slope(κ)`, `inverse_times_v` is L⁻ᵀV, and `axes` are a nearby model's."""
     u, kappa, _ = factors

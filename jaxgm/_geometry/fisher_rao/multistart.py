@@ -45,15 +45,15 @@ class Outcome(NamedTuple):
 
 
 # From a pair, a twist to start from, the lanes that may have rivals, the effort and a tolerance.
-# Guesses for `newton.begin` may follow.
+# A `basis` for `newton.begin` may follow.
 Search = Callable[..., Outcome]
 
 
 def single(
-    pair: Pair, twist: Array, rivals: Array, effort: Array, tolerance: Tolerance, bases: Any = None
+    pair: Pair, twist: Array, rivals: Array, effort: Array, tolerance: Tolerance, basis: Any = None
 ) -> Outcome:
     """One descent, which compiles in half the time of `search`. `rivals` get an infinite value."""
-    start = newton.begin(pair.lift(twist), ~rivals, bases)
+    start = newton.begin(pair.lift(twist), ~rivals, basis)
     end = newton.descend(pair, tolerance, start, partial(_goes_on, effort))
     return Outcome(end, end.steps, end.active)
 

@@ -18,6 +18,7 @@ from jaxgm._linalg.registers.marking import in_registers
 from jaxgm._linalg.scalars import epsilon
 from .frame import Pair
 from .model import Model, quadratic_model
+from .preconditioner import FEW_UNKNOWNS, Axes
 
 _MAX_STEPS = 1000  # Ordinary pairs take 2 to 4, and far ones tens.
 # A step is accepted if it gains `_ACCEPT` of what the model predicted. The trust region shrinks if
@@ -58,7 +59,7 @@ class Proposal(NamedTuple):
 class Descent(NamedTuple):
     best: Point
     proposal: Proposal
-    axes: Array  # The last model's.
+    axes: Axes  # The last model's.
     radius: Array  # Of the trust region.
     residual: Array  # The squared size of the gradient at `best`.
     steps: Array
@@ -70,14 +71,15 @@ class Descent(NamedTuple):
         return self.active | (self.steps >= _MAX_STEPS)
 
 
-def begin(start: Array, active: Array, bases: tuple[Array, Array] | None = None) -> Descent:
+def begin(start: Array, active: Array, basis: Array | None = None) -> Descent:
     """A descent from K = `start`. Its first step goes nowhere, and so evaluates that.
 
-    `bases` are guesses at its `basis` and `axes`.
+    One that is given a guess at its `basis` is near its end already, and does without `Axes`.
     """
     zero, none = jnp.zeros_like(start[0, 0]), jnp.zeros_like(active, jnp.int32)
-    basis, axes = bases or (jnp.broadcast_to(dense.identity(start), start.shape),) * 2
-    best = Point(start, zero + jnp.inf, zero, basis)
+    unit = jnp.broadcast_to(dense.identity(start), start.shape)
+    axes = unit if basis is None and len(start) > FEW_UNKNOWNS else None
+    best = Point(start, zero + jnp.inf, zero, unit if basis is None else basis)
     stay = Proposal(jnp.zeros_like(start), zero, zero, zero)
     return Descent(best, stay, axes, zero, zero, none, none, active)
 

@@ -11,6 +11,8 @@ from jaxgm._linalg.spectral import SingularHessian
 
 FEW_UNKNOWNS = 6  # Up to this k, conjugate gradients finishes quickly in any basis.
 
+Axes = Array | None  # From `separating_axes`. None does without them, and compiles sooner.
+
 
 def _positive(convex: Array, rest: Array) -> Array:
     """The Hessian's diagonal from its two parts, kept positive where the length is not convex."""
@@ -26,15 +28,15 @@ def _plain(hessian: SingularHessian, frame: Array) -> Operator:
     return lambda r: r * scaling
 
 
-def separating_axes(frame: Array, kappa: Array, guess: Array, wanted: Array) -> Array:
+def separating_axes(frame: Array, kappa: Array, guess: Axes, wanted: Array) -> Axes:
     """The orthogonal Q for which the basis P = diag(√κ) Q nearly diagonalises the Hessian.
 
     An axis that shrinks by b and one that grows by b have the same κ, so U mixes them, although
     their curvatures differ by b⁴. P separates them: it diagonalises the Hessian exactly if
     direct_ij is 1 / κᵢκⱼ.
     """
-    if len(kappa) <= FEW_UNKNOWNS:
-        return guess
+    if guess is None or len(kappa) <= FEW_UNKNOWNS:
+        return None
     root = jnp.sqrt(kappa)
     return rough_left_vectors(root[:, None] * frame / root[None], guess, wanted)
 
@@ -56,7 +58,7 @@ def _separated(hessian: SingularHessian, frame: Array, p: Array) -> Operator:
     return apply
 
 
-def preconditioner(hessian: SingularHessian, frame: Array, kappa: Array, axes: Array) -> Operator:
-    if len(kappa) <= FEW_UNKNOWNS:
+def preconditioner(hessian: SingularHessian, frame: Array, kappa: Array, axes: Axes) -> Operator:
+    if axes is None:
         return _plain(hessian, frame)
     return _separated(hessian, frame, jnp.sqrt(kappa)[:, None] * axes)

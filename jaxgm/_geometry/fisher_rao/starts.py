@@ -46,10 +46,14 @@ def lag_of(timing: Array) -> Array:
     return jnp.clip(timing[:, None] - timing[None], -1, 1)
 
 
+def timed_twist(pair: Pair) -> Array:
+    return dense.outer(pair.mean, pair.mean) * lag_of(smooth_timing(pair)) / 2
+
+
 def usual_twist(pair: Pair) -> Array:
     """The guess for a pair with one geodesic."""
     if len(pair.mean) <= _TIMED:
-        return dense.outer(pair.mean, pair.mean) * lag_of(smooth_timing(pair)) / 2
+        return timed_twist(pair)
     twist = diagonal_twist(pair.mean, pair.scales)
     return dense.select(dense.every(jnp.isfinite(twist)) & ~pair.remote, twist, 0.0)
 
