@@ -4,7 +4,7 @@
 
 Where the exponential map has no singular point over a region that is simply connected, one geodesic
 reaches each Gaussian in it. The singular points are the *conjugate* ones. This follows geodesics
-from N(0, I) to theirs, in NumPy, and turns the velocity until the offset √(‖μ‖² + ‖μ/b‖²) is least.
+from N(0, I) to theirs, in NumPy, and turns the velocity until the reach ‖μ‖ ‖μ/b‖ is least.
 """
 
 import argparse
@@ -35,8 +35,8 @@ def coordinates(k):
     return rows, columns, np.array([generator(u[k, :k], u[:k, :k]) for u in units])
 
 
-def conjugate_offset(velocity):
-    """The least offset at a conjugate point of the geodesic, for v and the diagonal of B."""
+def conjugate_reach(velocity):
+    """The least reach at a conjugate point of the geodesic, for v and the diagonal of B."""
     v, b = velocity.reshape(2, -1)
     k, (rows, columns, directions) = len(v), coordinates(len(v))
     rates, modes = np.linalg.eigh(generator(v, np.diag(b)) / np.sqrt(v @ v + b @ b / 2))
@@ -54,21 +54,21 @@ def conjugate_offset(velocity):
         sign, size = np.linalg.slogdet((q.T @ (ratio * changes) @ q)[:, rows, columns])
         return sign * np.exp(size / len(rows))
 
-    def offset(t):
+    def reach(t):
         _, r = factored(t)
-        return np.linalg.norm([r[:k, k], solve_triangular(r[:k, :k], r[:k, k])])
+        return np.linalg.norm(r[:k, k]) * np.linalg.norm(solve_triangular(r[:k, :k], r[:k, k]))
 
     signs = np.sign([determinant(t) for t in TIMES])
     brackets = np.flatnonzero(signs[1:] != signs[:-1])
-    return min((offset(brentq(determinant, *TIMES[i : i + 2])) for i in brackets), default=np.inf)
+    return min((reach(brentq(determinant, *TIMES[i : i + 2])) for i in brackets), default=np.inf)
 
 
-def least_offset(rng, k):
+def least_reach(rng, k):
     """From the best of a few hundred random velocities."""
     draws = rng.standard_normal((300, 2 * k)) * np.exp(rng.normal(0, 1, (300, 2 * k)))
     found = minimize(
-        lambda velocity: min(np.log(conjugate_offset(velocity)), 99),
-        min(draws, key=conjugate_offset),
+        lambda velocity: min(np.log(conjugate_reach(velocity)), 99),
+        min(draws, key=conjugate_reach),
         method="Nelder-Mead",
         options={"adaptive": True, "maxfev": 600 * k, "fatol": 1e-5, "xatol": 1e-3},
     )
@@ -81,8 +81,8 @@ def main():
     parser.add_argument("--starts", type=int, default=8)
     args, rng = parser.parse_args(), np.random.default_rng(0)
     for k in args.dims:
-        offsets = sorted(least_offset(rng, k) for _ in range(args.starts))
-        print(f"k = {k}:", *(f"{offset:.2f}" for offset in offsets), flush=True)
+        reaches = sorted(least_reach(rng, k) for _ in range(args.starts))
+        print(f"k = {k}:", *(f"{reach:.2f}" for reach in reaches), flush=True)
 
 
 if __name__ == "__main__":

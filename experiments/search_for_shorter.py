@@ -106,12 +106,11 @@ def contest(rng, mean, scales):
     ends = np.array([*ranked, smooth])
     several = (np.isfinite(ends) & (ends > d * (1 + 100 * BEATEN))).any(0)
     winner = (np.array(ranked) <= d * (1 + BEATEN)).argmax(0)
-    offset = np.sqrt((mean**2 + (mean / scales) ** 2).sum(1))
     # The solver's rules hold while these stay large.
     margins = {
         "distance": d,
         "ratio": scales[:, -1] / scales[:, 0],
-        "offset": offset,
+        "reach": np.linalg.norm(mean, axis=1) * np.linalg.norm(mean / scales, axis=1),
         "excess": d - begins[winner, np.arange(n)],
         "rank": -winner - rng.random(n) / 2,
     }
@@ -157,10 +156,10 @@ def search(rng, k, n, generations):
             print(f"  lost at mean={m.tolist()}, scales={b.tolist()}")
         rows.append([several.sum(), beaten.sum(), failed.sum(), *margins.min(1)])
     several, beaten, failed = np.array(rows)[:, :3].sum(0).astype(int)
-    d, ratio, offset, excess, rank = np.array(rows)[:, 3:].min(0)
+    d, ratio, reach, excess, rank = np.array(rows)[:, 3:].min(0)
     print(
         f"| {k} | {n * generations:,} | {several:,} | {beaten} | {failed} | {d:.1f} | {ratio:.0f} "
-        f"| {offset:.0f} | {-excess:.2f} | {np.floor(1 - rank):.0f} |",
+        f"| {reach:,.0f} | {-excess:.2f} | {np.floor(1 - rank):.0f} |",
         flush=True,
     )
     return beaten + failed
@@ -177,7 +176,7 @@ def main():
     rng = np.random.default_rng(args.seed)
     print(
         "| k | pairs | with several minima | beaten | NaN | least d | least max b / min b "
-        "| least offset | winning start's excess | its rank |"
+        "| least reach | winning start's excess | its rank |"
     )
     print("|---" * 10 + "|")
     losses = [

@@ -129,16 +129,28 @@ def run_on_rows(kernel: Kernel, lanes: int, pools: Any, rows: Any, count: Any) -
     return _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
 
 
-def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any) -> Any:
-    """The same on the `wanted` items of `args`. The results' other items may hold anything."""
+def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any, cost: Any = None) -> Any:
+    """The same on the `wanted` items of `args`. The results' other items may hold anything.
+
+    A chunk waits for its slowest lane, so items are taken in the order of their `cost`, if given.
+    """
     batch, most = wanted.shape, wanted.size
-    rows, count = _packed(jnp.arange(most, dtype=jnp.int32), wanted.ravel())
+    places = jnp.arange(most, dtype=jnp.int32)
+    if cost is None:
+        (rows, count), back = (
+            _packed(places, wanted.ravel()),
+            jnp.cumsum(wanted, dtype=jnp.int32) - 1,
+        )
+    else:
+        keys = jnp.where(wanted, jnp.nan_to_num(cost), jnp.inf).ravel()
+        rows, count = lax.sort_key_val(keys, places)[1], wanted.sum(dtype=jnp.int32)
+        back = places.at[rows].set(places, unique_indices=True)
 
     def fetch(index: Array) -> Any:
         return _gather(args, batch, _rows(rows, index))
 
     results = _visit(jax.jit(kernel), fetch, min(lanes, most), count, most)
-    return rows_of(results, jnp.cumsum(wanted, dtype=jnp.int32).reshape(batch) - 1)
+    return rows_of(results, back.reshape(batch))
 
 
 def redo_lanes(kernel: Kernel, entries: int, wanted: Array, old: Any, *lanes: Array) -> Any:

@@ -159,15 +159,15 @@ def test_cuts_among_close_scales_do_not_crowd_out_the_one_at_a_wide_gap():
 
 
 def test_the_wider_search_begins_before_the_nearest_conjugate_point():
-    nearest = conjugate_points.least_offset(np.random.default_rng(0), 2)
-    close(nearest, 137.13, 1e-4)
+    nearest = conjugate_points.least_reach(np.random.default_rng(0), 2)
+    close(nearest, 9402.68, 1e-4)
     mean, scales = search_for_shorter.decode(
         search_for_shorter.fresh(np.random.default_rng(1), N, 2)
     )
-    offsets = np.linspace(40, 1.5 * nearest, N)
-    mean *= (offsets / np.linalg.norm([mean, mean / scales], axis=(0, 2)))[:, None]
+    reaches = np.linspace(800, 2.25 * nearest, N)
+    mean *= np.sqrt(reaches / np.linalg.norm([mean, mean / scales], axis=2).prod(0))[:, None]
     searched = frame.nearness_to_rivals(mean.T, scales.T) > 1
-    assert searched[(offsets > 0.9 * nearest) & (scales[:, 1] > 100 * scales[:, 0])].all()
+    assert searched[(reaches > 0.8 * nearest) & (scales[:, 1] > 100 * scales[:, 0])].all()
     d = gm.fisher_rao(*pair(padded([[0, 0]], [np.eye(2)], mean, scales[:, None] ** 2 * np.eye(2))))
     scanned = search_for_shorter.lengths(search_for_shorter.scan(mean, scales))
     assert (d <= scanned * (1 + 1e-10)).all()

@@ -16,8 +16,8 @@ from jaxgm._linalg.methods import UNROLLED
 from jaxgm._linalg.scalars import epsilon, log
 
 # Pairs with several geodesics have been seen only past both of these, by
-# experiments/search_for_shorter.py. experiments/conjugate_points.py finds them from 137.13.
-_RIVALS_SCALE_RATIO, _RIVALS_OFFSET = 50.0, 120.0
+# experiments/search_for_shorter.py. experiments/conjugate_points.py finds them from 9,402.68.
+_RIVALS_SCALE_RATIO, _RIVALS_REACH = 50.0, 7200.0
 _FAR = 32  # Past this `reach`, the axes are turned.
 
 
@@ -97,8 +97,8 @@ def reach(mean: Array, scales: Array) -> Array:
 
 def nearness_to_rivals(mean: Array, scales: Array) -> Array:
     """Past 1, the pair may have several geodesics."""
-    offset = jnp.sqrt(dense.squared_norm(mean) + dense.squared_norm(mean / scales))
-    return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, offset / _RIVALS_OFFSET)
+    apart = jnp.sqrt(reach(mean, scales) / _RIVALS_REACH)
+    return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, apart)
 
 
 def may_have_rivals(mean: Array, scales: Array) -> Array:
