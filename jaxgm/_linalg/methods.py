@@ -16,7 +16,7 @@ JACOBI_EIGH = 7  # LAPACK overtakes Jacobi sooner on a symmetric matrix than on 
 ELIMINATION = 12  # A solve or a factor has kernels for each row. More take too long to compile.
 UNROLLED = 16  # Past this, BLAS and LAPACK beat products and Jacobi rotations across the lanes.
 ROW_LOOPS = 24  # Past this, LAPACK factors, or solves for a vector, sooner than a loop on lanes.
-REFLECTIONS = 32  # Past this, LAPACK makes a matrix tridiagonal sooner than many lanes do.
+REFLECTIONS = 33  # Past this, LAPACK makes a matrix tridiagonal sooner than many lanes do.
 JACOBI_SUMS = 2  # Past this, `traces` takes a sum over the spectrum sooner than Jacobi does.
 POLYNOMIAL = 64  # Past this, its characteristic polynomial can leave the range of floats.
 # In a GPU's registers. Past these, compiling takes too long.

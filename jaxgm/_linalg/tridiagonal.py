@@ -7,6 +7,7 @@ A tridiagonal matrix is held as its diagonal and the squares of the entries besi
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,18 +17,24 @@ from .fusion import stored
 from .methods import REFLECTIONS, UNROLLED, on_cpu
 from .scalars import epsilon
 
-_MAX_SWEEPS = 30  # For each value. Two or three are usual, and lanes past this are NaN.
+_MAX_SWEEPS = 30  # For each value. Two are usual, and lanes past this are NaN.
+_TRIMMED = 20  # From this order, a second loop on the rows that are left repays compiling it.
 _MANY_LANES = 32  # With these, reflections on lanes beat LAPACK up to a higher order.
 
 _row = partial(lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
 _set_row = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
 
-def _reflected(a: Array, x: Array, axis: Array, along: Array) -> tuple[Array, Array]:
-    """H a H and ‖x‖². Householder's H takes x to the `axis`, where its entry is `along`."""
+def _cleared(a: Array, i: Array) -> tuple[Array, Array]:
+    """H a H, for Householder's H that clears row i past the entry beside the diagonal.
+
+    Also returns the square of that entry.
+    """
+    places, along = jnp.arange(len(a))[:, None], a[i, i + 1]
+    x = stored(jnp.where(places > i, a[i], 0))
     squared = dense.squared_norm(x)
     length = jnp.sqrt(squared)
-    v = stored(x + jnp.where(axis, jnp.where(along < 0, -length, length)[None], 0))
+    v = stored(x + jnp.where(places == i + 1, jnp.where(along < 0, -length, length)[None], 0))
     scale = 1 / (squared + abs(along) * length + jnp.finfo(a.dtype).tiny ** 0.5)
     p = dense.sum_of_products(a, v[:, None])
     w = stored(scale[None] * (p - (scale / 2 * dense.dot(p, v))[None] * v))
@@ -41,14 +48,13 @@ def reduce(a: Array) -> tuple[Array, Array]:
         _, diagonal, off, _ = dense.per_matrix(lax.linalg.tridiagonal, a)
         return diagonal, off * off
 
-    places = jnp.arange(len(a))[:, None]
-
-    def clear(a: Array, i: Array) -> tuple[Array, Array]:
-        """Row and column i, past the entry beside the diagonal."""
-        return _reflected(a, stored(jnp.where(places > i, a[i], 0)), places == i + 1, a[i, i + 1])
-
-    a, off = loops.scan(clear, a, places[:-2, 0])
-    return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
+    if len(a) < _TRIMMED:
+        a, off = loops.scan(_cleared, a, jnp.arange(len(a) - 2))
+        return dense.diagonal(a), jnp.concatenate([off, a[-1:, -2] ** 2])
+    done = len(a) // 3
+    a, off = loops.scan(_cleared, a, jnp.arange(done))
+    later = reduce(a[done:, done:])
+    return jnp.concatenate([dense.diagonal(a)[:done], later[0]]), jnp.concatenate([off, later[1]])
 
 
 class _Rows(NamedTuple):
@@ -61,9 +67,13 @@ class _Rows(NamedTuple):
 
 
 def _sweep(rows: _Rows, last: Array) -> _Rows:
-    """T - shift = QR, and then RQ + shift, for the block of T that ends with row `last`."""
-    corner, off, _ = rows.at(last)
-    gap = (rows.at(last - 1).diagonal - corner) / 2
+    """T - shift = QR, and then RQ + shift, for each lane's block of T that ends with row `last`."""
+    past = jnp.arange(len(rows.diagonal), dtype=last.dtype)[:, None] - last[None]
+    corner, off, above = (
+        dense.add_up(jnp.where(past == place, a, 0))
+        for a, place in ((rows.diagonal, 0), (rows.before, 0), (rows.diagonal, -1))
+    )
+    gap = (above - corner) / 2
     radius = jnp.sqrt(gap * gap + off * off)
     shift = corner - off * off / (gap + jnp.where(gap < 0, -radius, radius))  # Wilkinson's.
     tiny = float(jnp.finfo(shift.dtype).tiny) ** 0.5
@@ -81,7 +91,8 @@ def _sweep(rows: _Rows, last: Array) -> _Rows:
         return done, next_pivot, cosine, sine, cosine * next_first - sine * first
 
     start = rows, rows.diagonal[0] - shift, jnp.ones_like(gap), jnp.zeros_like(gap), rows.first[0]
-    return loops.fori_loop(0, last + 1, rotate, start)[0]
+    swept = loops.fori_loop(0, last.max() + 1, rotate, start)[0]
+    return jax.tree.map(partial(jnp.where, (past <= 0) & (last > 0)[None]), swept, rows)
 
 
 def with_vectors(diagonal: Array, off: Array) -> tuple[Array, Array]:
@@ -93,7 +104,7 @@ def with_vectors(diagonal: Array, off: Array) -> tuple[Array, Array]:
 def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
     """The eigenvalues, in no particular order, and the first entry of each eigenvector.
 
-    The QR method finds them from the last row up. A lane that has its value waits, unchanged.
+    The QR method finds them from the last row up. Each lane goes at its own pace.
     """
     if not on_cpu():  # The rotations follow one another, and each would be a kernel.
         values, vectors = with_vectors(diagonal, off)
@@ -102,17 +113,19 @@ def spectrum(diagonal: Array, off: Array) -> tuple[Array, Array]:
     diagonal = jnp.pad(diagonal, ((0, 1), (0, 0)))
     negligible = epsilon(diagonal) * (abs(diagonal) + before).max(0)
 
-    def step(state: tuple[_Rows, Array, Array]) -> tuple[_Rows, Array, Array]:
-        rows, last, sweeps = state
-        rows = dense.select(abs(rows.at(last).before) > negligible, _sweep(rows, last), rows)
-        active = abs(off := rows.at(last).before) > negligible
-        rows = rows._replace(before=_set_row(rows.before, jnp.where(active, off, 0), last))
-        again = active.any() & (sweeps < _MAX_SWEEPS)
-        return rows, jnp.where(again, last, last - 1), jnp.where(again, sweeps + 1, 0)
+    def deflated(rows: _Rows) -> tuple[_Rows, Array]:
+        """With the last row that is still joined to the one above it."""
+        places = jnp.arange(order + 1, dtype=jnp.int32)[:, None]
+        last = jnp.where(abs(rows.before) > negligible[None], places, 0).max(0)
+        return rows._replace(before=jnp.where(places <= last[None], rows.before, 0)), last
 
     rows = _Rows(diagonal, before, jnp.broadcast_to(dense.identity(diagonal)[0], diagonal.shape))
-    rows = loops.while_loop(lambda s: s[1] > 0, step, (rows, jnp.int32(order - 1), jnp.int32(0)))[0]
-    found = dense.add_up(abs(rows.before)) <= order * negligible
+    rows, last, _ = loops.while_loop(
+        lambda state: (state[1].max() > 0) & (state[2] < _MAX_SWEEPS * order),
+        lambda state: (*deflated(_sweep(*state[:2])), state[2] + 1),
+        (*deflated(rows), jnp.int32(0)),
+    )
+    found = (last == 0) & (negligible < jnp.inf)
     return jnp.where(found[None], rows.diagonal[:-1], jnp.nan), rows.first[:-1]
 
 
@@ -127,7 +140,10 @@ def measure(a: Array, vector: Array) -> tuple[Array, Array]:
         return values, dense.matvec(dense.transpose(vectors), vector)
     centre = dense.diagonal(a).min(0)[None]  # With this taken out, a multiple of I stays exact.
     size = abs(vector).max(0)[None]
-    unit, first_axis = vector / jnp.where(size > 0, size, 1), dense.identity(a)[0] > 0
-    turned, squared = _reflected(a - centre[None] * dense.identity(a), unit, first_axis, unit[0])
-    values, first = spectrum(*reduce(turned))
-    return values + centre, first * (size * jnp.sqrt(squared)[None])
+    unit = (vector / jnp.where(size > 0, size, 1))[:, None]
+    # With the vector as a border, the first reflection takes it to an axis.
+    border = jnp.pad(dense.transpose(unit), ((0, 0), (1, 0), (0, 0)))
+    rest = jnp.concatenate([unit, a - centre[None] * dense.identity(a)], 1)
+    diagonal, off = reduce(jnp.concatenate([border, rest]))
+    values, first = spectrum(diagonal[1:], off[1:])
+    return values + centre, first * (size * jnp.sqrt(off[:1]))
