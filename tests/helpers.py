@@ -4,6 +4,7 @@ Compiling takes most of the tests' time, so they reuse a few shapes where they c
 """
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -16,6 +17,21 @@ from jaxgm._runtime.sizes import lane_count
 
 CASES = json.loads((Path(__file__).parent / "data/fisher_rao_cases.json").read_text())
 S = np.array([[2.0, 1.0], [1.0, 2.0]])
+
+
+@contextmanager
+def compilations():
+    seen = []
+
+    def listen(event, _, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def past_a_chunk(k):

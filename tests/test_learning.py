@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxgm as gm
 from jaxgm.interop import KNN, MDM, Gaussians, TangentSpace
-from tests.helpers import close, mixtures, slope, wishart
+from tests.helpers import close, compilations, mixtures, slope, wishart
 
 K, N = 3, 60
 RNG = np.random.default_rng(0)
@@ -87,6 +87,16 @@ def test_classifiers_agree_with_pyriemann(ours, theirs):
         a = pickle.loads(pickle.dumps(a))
         assert a.predict(COVARIANCES).tolist() == b.predict(COVARIANCES).tolist()
         close(a.predict_proba(COVARIANCES), b.predict_proba(COVARIANCES), 0, 1e-4)
+
+
+def test_a_small_prediction_is_exact_and_compiles_nothing_more():
+    items = wishart(0, N, K)
+    fitted = MDM().fit(items, LABELS)
+    tried = gm.stack([*items[:7], fitted.centroids_[0]])
+    with compilations() as seen:
+        found = fitted.transform(tried)
+    assert seen == []
+    close(found, gm.pairwise(gm.fisher_rao, tried, fitted.centroids_), 1e-10)
 
 
 @pytest.mark.parametrize("tsupdate", [False, True])

@@ -25,7 +25,7 @@ class Stiffness(NamedTuple):
 
 # From p, q, the relative error allowed and a memory: the two results of `log`, the stiffness, and
 # the next memory.
-Follow = Callable[[Gaussian, Gaussian, Array, Any], tuple[Array, Tangent, Stiffness, Any]]
+Follow = Callable[[Gaussian, Gaussian, Any, Any], tuple[Array, Tangent, Stiffness, Any]]
 
 
 class Geometry(NamedTuple):

@@ -209,10 +209,15 @@ def jacobi_error(a: Array, v: Array) -> Array:
     return epsilon(a) * dense.matvec(transpose(jnp.abs(v)), jnp.sqrt(add_up(a * a)))
 
 
+def library_error(s: Array) -> Array:
+    """LAPACK promises only a rounding of the largest value, in each."""
+    return epsilon(s) * jnp.broadcast_to(s.max(0, keepdims=True), s.shape)
+
+
 def singular_value_error(a: Array, factors: SVD) -> Array:
-    """The same for `svd`. LAPACK promises only a rounding of the largest value, in each."""
+    """For `svd`."""
     if len(a) > UNROLLED:
-        return epsilon(a) * jnp.broadcast_to(factors.s.max(0, keepdims=True), factors.s.shape)
+        return library_error(factors.s)
     return jacobi_error(lax.stop_gradient(a), factors.v)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from . import dense, loops
-from .decompose import SVD, eigh, singular_value_error, singular_values, svd
+from .decompose import SVD, eigh, library_error, singular_value_error, singular_values, svd
 from .dense import congruence, library_matmul, matmul, transpose
 from .derivatives import differentiated_as
 from .fusion import stored
@@ -209,18 +209,17 @@ def singular_sum(f: Elementwise, a: Array, factors: SVD | None = None) -> Array:
     if len(a) == 1 and factors is None:
         return f(abs(a[0, 0]))
 
-    def checked(total: Array, a: Array, parts: SVD) -> Array:
-        error = dense.dot(jnp.abs(derivative(f)(parts.s)), singular_value_error(a, parts))
-        return nan_unless(is_accurate(total, error), total)
+    def checked(total: Array, s: Array, errors: Array) -> Array:
+        return nan_unless(is_accurate(total, dense.dot(jnp.abs(derivative(f)(s)), errors)), total)
 
     def with_vectors(a: Array) -> Array:
         parts = factors or svd(a)
-        return checked(_singular_sum(f, a, parts), a, parts)
+        return checked(_singular_sum(f, a, parts), parts.s, singular_value_error(a, parts))
 
     def without(a: Array) -> Array:
         """LAPACK then takes a third of the time, and the error is known without them."""
         s = singular_values(a)
-        return checked(dense.add_up(f(s)), a, SVD(a, s, a))
+        return checked(dense.add_up(f(s)), s, library_error(s))
 
     if factors or len(a) <= UNROLLED:
         return with_vectors(a)

@@ -19,7 +19,6 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 import jaxgm as gm
 from jaxgm._collections.arguments import check_collection
 from jaxgm._distances.traits import Metric, traits_of
-from jaxgm._geometry.fisher_rao.geodesics import follower
 from jaxgm._runtime.chunks import rows_of
 from jaxgm._runtime.devices import to_host
 from jaxgm._types import Gaussian, as_batch, check
@@ -76,15 +75,16 @@ def _centre(metric: Any, items: Gaussian, weights: Any, rtol: float) -> Gaussian
 def _to_centroids(metric: Any, items: Gaussian, centroids: Gaussian) -> Any:
     """`pairwise`. For a small table, the solver that found them is quicker than compiling another.
 
-    That is so where it starts from a memory, and then it gives every digit if it has no slack.
+    One that keeps a memory gives every digit, if it is allowed no slack.
     """
+    own, of_mean = (traits_of(_metric(metric, job)) for job in ("distance", "mean"))
     alike = type(items) is type(centroids) and items.dim == centroids.dim
-    exact = _metric(metric, "mean") is _metric(metric, "distance") is gm.fisher_rao
-    if alike and exact and len(items) * len(centroids) * items.dim**2 <= _FEW_ENTRIES:
+    small = len(items) * len(centroids) * items.dim**2 <= _FEW_ENTRIES
+    if alike and small and own.geometry and own == of_mean and not own.squared:
         column = rows_of(items, (slice(None), None))
-        follow, memory = follower(column, _CENTROID_RTOL)
+        follow, memory = own.geometry.follower(column, _CENTROID_RTOL)
         if memory is not None:
-            return np.sqrt(follow(centroids, column, np.zeros(()), memory)[0])
+            return np.sqrt(np.maximum(follow(centroids, column, np.zeros(()), memory)[0], 0))
     return gm.pairwise(_metric(metric, "distance"), items, centroids)
 
 

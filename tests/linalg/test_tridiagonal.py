@@ -13,28 +13,28 @@ from tests.helpers import close
 K, N = 7, 40
 
 
-def awkward():
+def awkward(k=K):
     """Spectra that are even, graded, clustered and repeated. Some matrices are already diagonal."""
     rng = np.random.default_rng(0)
-    even = rng.uniform(-1, 1, (N, K))
+    even = rng.uniform(-1, 1, (N, k))
     kinds = even, 10 ** (6 * even), np.round(even) + 1e-9 * even, np.round(even)
-    values, axes = np.choose(np.arange(N)[:, None] % 4, kinds), families.rotations(rng, N, K)
-    along = rng.standard_normal((N, K)) * (rng.random((N, K)) < 0.8)
-    axes[:8], along[8] = np.eye(K), 0
+    values, axes = np.choose(np.arange(N)[:, None] % 4, kinds), families.rotations(rng, N, k)
+    along = rng.standard_normal((N, k)) * (rng.random((N, k)) < 0.8)
+    axes[:8], along[8] = np.eye(k), 0
     lanes = (axes * values[:, None]) @ axes.mT, (axes @ along[..., None])[..., 0]
     return [np.moveaxis(a, 0, -1) for a in lanes], values.T, along.T
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
-def test_the_measure_has_the_right_values_and_moments(on_cpu, monkeypatch):
+@pytest.mark.parametrize(("on_cpu", "k"), [(True, K), (False, K), (True, 30), (True, 40)])
+def test_the_measure_has_the_right_values_and_moments(on_cpu, k, monkeypatch):
     monkeypatch.setattr(tridiagonal, "on_cpu", lambda: on_cpu)
-    arguments, values, along = awkward()
+    arguments, values, along = awkward(k)
     found, weights = np.array(jax.jit(partial(tridiagonal.measure))(*arguments))
     size = abs(values).max(0)
-    close(np.sort(found, 0) / size, np.sort(values, 0) / size, 0, 1e-14)
+    close(np.sort(found, 0) / size, np.sort(values, 0) / size, 0, 1e-14 * k / K)
     for n in range(2 * K):
         moments = (weights**2 * (found / size) ** n).sum(0)
-        close(moments, (along**2 * (values / size) ** n).sum(0), 0, 1e-12)
+        close(moments, (along**2 * (values / size) ** n).sum(0), 0, 1e-12 * k / K)
 
 
 def test_a_tridiagonal_matrix_has_the_same_spectrum_on_an_accelerator(monkeypatch):

@@ -1,7 +1,6 @@
 """Concrete batches, which the host runs in pieces."""
 
 import threading
-from contextlib import contextmanager
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +12,10 @@ import jaxgm as gm
 from experiments import families
 from jaxgm._runtime import sizes, threads
 from jaxgm._runtime.batching import batched, batched_in_passes, batched_scalar
+from jaxgm._runtime.chunks import run_where
 from jaxgm._runtime.pieces import Job
 from tests import textbook
-from tests.helpers import close, mixtures, wishart
-
-
-@contextmanager
-def compilations():
-    seen = []
-
-    def listen(event, _, **details):
-        if event.endswith("backend_compile_duration"):
-            seen.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+from tests.helpers import close, compilations, mixtures, wishart
 
 
 def everything(n):
@@ -158,3 +143,15 @@ def test_an_accelerator_gets_sizes_in_proportion_to_the_job(monkeypatch):
         job = Job((2, 2), (np.zeros((n, 1, 2, 2)), np.zeros((n, 2, 2))), scalar=True)
         assert min(n * n, 2**20) <= job.capacity <= max(256, 16 * n * n)
         assert n <= sizes.block_rows(2, n) <= max(256, 16 * n)
+
+
+def test_chosen_items_run_in_the_order_of_their_cost_and_come_back_in_their_own():
+    x = np.random.default_rng(0).permutation(12.0 + np.arange(12))
+    wanted, cost = x != 14, np.select([x == 12, x == 23], [np.nan, np.inf], x)
+
+    def with_its_chunks_least(_, lanes):
+        return (lanes, 0 * lanes + lanes.min()), None
+
+    same, least = run_where(with_its_chunks_least, 4, jnp.array(wanted), jnp.array(x), cost=cost)
+    close(same[wanted], x[wanted])
+    close(least[wanted], np.select([x < 17, x < 21], [12, 17], 21)[wanted])

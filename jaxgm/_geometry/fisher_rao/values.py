@@ -25,7 +25,7 @@ from jaxgm._runtime.chunks import (
 )
 from jaxgm._runtime.compiling import Bound, jit
 from jaxgm._runtime.pieces import Piece
-from jaxgm._runtime.sizes import lane_count, later_lanes, wide_lanes
+from jaxgm._runtime.sizes import lane_count, later_lanes, leftover_lanes, wide_lanes
 from jaxgm._types import Gaussian
 from . import frame, multistart, plans, shortcuts, solver
 from .frame import Diagonal
@@ -56,26 +56,26 @@ def _whole(search: Search, rtol: float, effort: Array, p: Gaussian, q: Gaussian)
 
 
 def _nearest_first(kernel: Kernel, lanes: int, wanted: Array, pairs: Diagonal) -> Array:
-    """Pairs of like reach take like numbers of steps."""
-    return run_where(kernel, lanes, wanted, *pairs, cost=frame.reach(pairs.mean.T, pairs.scales.T))
+    """d², or -1 where the kernel cannot say. A NaN would set off `jax.debug_nans`.
+
+    Pairs of like reach take like numbers of steps.
+    """
+    found = run_where(kernel, lanes, wanted, *pairs, cost=frame.reach(pairs.mean.T, pairs.scales.T))
+    return jnp.where(wanted & ~jnp.isnan(found), jnp.maximum(found, 0), -1)
 
 
-@jit(0, 1)
-def _solved(rtol: float, lanes: int, wanted: Array, pairs: Diagonal) -> Array:
-    kernel = partial(solver.squared_distance, multistart.search, rtol)
-    return _nearest_first(kernel, lanes, wanted, pairs)
+@jit(0, 1, 2)
+def _solved(search: Search, rtol: float, lanes: int, wanted: Array, pairs: Diagonal) -> Array:
+    return _nearest_first(partial(solver.squared_distance, search, rtol), lanes, wanted, pairs)
 
 
 @jit(0, 1)
 def by_shortcut(rtol: float, axes: int, wanted: Array, pairs: Diagonal) -> Array:
-    """d², or -1 where it cannot say. A NaN would set off `jax.debug_nans`."""
-
     def kernel(_: Array, mean: Array, scales: Array, __: Array) -> Any:
         return shortcuts.squared_distance(rtol, axes, mean, scales), None
 
     wanted &= shortcuts.suits(pairs.mean.T, pairs.scales.T)
-    found = _nearest_first(kernel, wide_lanes(pairs.mean.shape[1]), wanted, pairs)
-    return jnp.where(wanted & ~jnp.isnan(found), found, -1)
+    return _nearest_first(kernel, wide_lanes(pairs.mean.shape[1]), wanted, pairs)
 
 
 @jit(0)
@@ -93,8 +93,10 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
     and compiles only what some pair needs.
     """
     xp, k = left.__array_namespace__(), pairs.mean.shape[1]
-    noise, lanes = xp.asarray(pairs.noise), later_lanes if plan.shortcut else lane_count
+    noise = xp.asarray(pairs.noise)
     value = xp.zeros_like(noise)
+    widths = (later_lanes, leftover_lanes) if plan.shortcut else (lane_count, lane_count)
+    searches = list(zip(multistart.IN_TURN, widths, strict=True))[0 if xp is np else -1 :]
 
     def needed(rows: Any) -> bool:
         return xp is jnp or rows.any()
@@ -109,12 +111,13 @@ def in_stages(rtol: float, plan: Plan, left: Any, pairs: Diagonal) -> Any:
         found = xp.full_like(noise, -1)
         if stage == 0 and plan.shortcut:
             found = xp.asarray(by_shortcut(rtol, plan.shortcut, fits, small))
-        if needed(unsolved := fits & (found < 0)):
-            solved = _solved(rtol, lanes(axes * axes), unsolved, small)
-            found = xp.where(unsolved, xp.asarray(solved), found)
+        for search, lanes in searches:
+            if needed(unsolved := fits & (found < 0)):
+                solved = _solved(search, rtol, lanes(axes * axes), unsolved, small)
+                found = xp.where(unsolved, xp.asarray(solved), found)
         value = xp.where(fits, found + xp.asarray(rest), value)
-        left = xp.where(fits, xp.isnan(value), left)
-    return xp.where(xp.asarray(is_accurate(value, noise)), value, np.nan)
+        left = xp.where(fits, found < 0, left)
+    return xp.where(~left & xp.asarray(is_accurate(value, noise)), value, np.nan)
 
 
 @cache
