@@ -40,7 +40,7 @@ def lengths(lifted):
 
 def _descent(share_left, _, mean, scales, lifted):
     pair = Pair.of(mean, scales)
-    pair = pair._replace(rivals=jnp.ones_like(pair.rivals))  # For its stricter test of convergence.
+    pair = pair._replace(verging=jnp.ones_like(pair.rivals))  # For a stricter test of convergence.
     end = jax.lax.while_loop(
         lambda now: now.active.mean() > share_left,
         partial(newton.step, pair, 1e-12),

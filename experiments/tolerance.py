@@ -23,6 +23,7 @@ from jaxgm._runtime.batching import batched_in_passes
 EPS = float(np.finfo(float).eps)
 DEFAULT, WHOLE = 1e-10, plans.Plan()
 MAX_X, MAX_LOG_MEAN = 7, 12  # The limits of breeding.
+LIMITS = 1799, 7199  # Of the reach: just short of a stricter last step, and of the wider search.
 
 
 def draw(rng, n, k):
@@ -86,6 +87,12 @@ def _riding(axes, rtol):
     return batched_in_passes(partial(solver.shortest_geodesic, multistart.single, rtol, axes), PAIR)
 
 
+def within(most, score, pairs):
+    """The `score` once the means are drawn in to a reach of `most`."""
+    reach = np.linalg.norm([pairs.mean, pairs.mean / pairs.scales], axis=2).prod(0)
+    return score(pairs._replace(mean=pairs.mean * np.sqrt(np.minimum(most / reach, 1))[:, None]))
+
+
 def breed(rng, score, n, k, rounds):
     """The greatest score. Each round perturbs the best eighth of the pairs so far."""
     genes, best, scores = np.array(draw(rng, n, k)), np.zeros((2, 0, k)), np.zeros(0)
@@ -98,6 +105,10 @@ def breed(rng, score, n, k, rounds):
         change += rng.normal(0, 0.3, (2, n, 1))
         genes = np.tile(best, (1, 8, 1)) + change * 10 ** rng.uniform(-1.5, 0.2, (n, 1))
     return scores[0]
+
+
+def at_the_limits(rng, score, k, rounds, limits):
+    return max(breed(rng, partial(within, most, score), 512, k, rounds) for most in limits)
 
 
 def main():
@@ -121,13 +132,14 @@ def main():
         score = breed(rng, partial(over_the_estimate, axes), 256 if k < 16 else 96, k, args.rounds)
         row(f"{axes} axes", k, f"{score:.2g}")
     for axes, k, rtol in (2, 8, 1e-4), (4, 8, DEFAULT), (6, 13, DEFAULT), (8, 13, DEFAULT):
-        score = breed(rng, partial(by_the_shortcut, axes, rtol), 512, k, args.rounds)
+        score = at_the_limits(rng, partial(by_the_shortcut, axes, rtol), k, args.rounds, LIMITS)
         row(f"the shortcut on {axes} axes, at {rtol:g}", k, f"{score:.2g}")
     for axes, k, rtol in (3, 14, 1e-4), (8, 14, DEFAULT), (11, 19, DEFAULT):
         score = breed(rng, partial(by_velocities, axes, rtol), 256, k, args.rounds)
         row(f"velocities from {axes} axes, at {rtol:g}", k, f"{score:.2g}")
     for k in 2, 3, 5, 8:
-        score = breed(rng, lambda p: errors(p, DEFAULT) / DEFAULT, 512, k, args.rounds)
+        limits = *LIMITS, np.inf
+        score = at_the_limits(rng, lambda p: errors(p, DEFAULT) / DEFAULT, k, args.rounds, limits)
         row("the last step", k, f"{score:.2g}")
 
 

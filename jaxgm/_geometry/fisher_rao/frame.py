@@ -101,14 +101,11 @@ def nearness_to_rivals(mean: Array, scales: Array) -> Array:
     return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, apart)
 
 
-def may_have_rivals(mean: Array, scales: Array) -> Array:
-    return nearness_to_rivals(mean, scales) > 1
-
-
 class Pair(NamedTuple):
     mean: Array
     scales: Array
     rivals: Array  # Whether it may have several geodesics.
+    verging: Array  # Whether it is halfway to that or more, so that its minimum may be very flat.
     reach: Array
     mirror: Array  # H, or I unless it is `far`. The solver's K is H times that of `lift`.
 
@@ -116,7 +113,8 @@ class Pair(NamedTuple):
     def of(cls, mean: Array, scales: Array) -> "Pair":
         unit, size = mean / jnp.sqrt(dense.squared_norm(mean))[None], reach(mean, scales)
         mirror = dense.select(size > _FAR, dense.reflection(unit), dense.identity(mean))
-        return cls(mean, scales, may_have_rivals(mean, scales), size, mirror)
+        nearness = nearness_to_rivals(mean, scales)
+        return cls(mean, scales, nearness > 1, nearness > 1 / 2, size, mirror)
 
     @property
     def far(self) -> Array:

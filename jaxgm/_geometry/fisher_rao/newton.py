@@ -27,7 +27,7 @@ _MAX_STEPS = 1000  # Ordinary pairs take 2 to 4, and far ones tens.
 _ACCEPT, _POOR, _GOOD, _SHRINK, _GROW = 1e-3, 0.25, 0.7, 0.35, 2.5
 _MAX_IDLE = 3  # Steps in a row whose gain is too small to tell from rounding.
 _FORCING = 1e-3  # Conjugate gradients reduces its squared residual by at least this factor.
-_WIDE_KAPPA = 2  # Where there may be rivals, the valleys narrow as the largest κ grows past this.
+_WIDE_KAPPA = 2  # Where a pair is `verging`, the valleys narrow as the largest κ grows past this.
 
 
 Tolerance = Array | float  # See `step`. It may differ between lanes.
@@ -165,7 +165,7 @@ def _propose(
 ) -> tuple[Proposal, Array, Array]:
     """The model's minimum within `radius`, the gradient's squared size, and whether to stop."""
     # In a narrow, curved valley a small Newton step can lie well short of the minimum.
-    narrowness = jnp.where(pair.rivals, jnp.maximum(model.kappa.max(0) / _WIDE_KAPPA, 1), 1) ** 2
+    narrowness = jnp.where(pair.verging, jnp.maximum(model.kappa.max(0) / _WIDE_KAPPA, 1), 1) ** 2
     k, eps = len(pair.mean), epsilon(pair.mean)
     negligible = at.value * jnp.maximum(tolerance / narrowness, eps / 16)
 

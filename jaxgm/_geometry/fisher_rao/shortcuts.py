@@ -23,7 +23,7 @@ _MAX_REACH = 1e4  # Past this, squaring K loses more than ten digits allow.
 
 def suits(mean: Array, scales: Array) -> Array:
     """Where geodesics nearly tie, a very small pair could choose the wrong one."""
-    return ~frame.may_have_rivals(mean, scales) & (frame.reach(mean, scales) < _MAX_REACH)
+    return (frame.nearness_to_rivals(mean, scales) <= 1) & (frame.reach(mean, scales) < _MAX_REACH)
 
 
 def _squared_length(mean: Array, scales: Array, twist: Array) -> tuple[Array, Array]:
@@ -38,15 +38,13 @@ def squared_distance(rtol: float, axes: int, mean: Array, scales: Array) -> Arra
     small = few_axes.compress(mean, scales, axes)
     pair = Pair.of(small.mean, small.scales)
     start = newton.begin(pair.lift(starts.usual_twist(pair)), ~pair.rivals)
-    tolerance = (rtol / 100) ** 0.5  # A last step that gains a share g leaves a length g² too long.
-    end = newton.descend(pair, tolerance, start, lambda now: now.steps.max() < _MAX_STEPS)
+    end = newton.descend(
+        pair, newton.for_the_value(rtol), start, lambda now: now.steps.max() < _MAX_STEPS
+    )
     ride = Ride.of(mean, scales, pair, end.best)
     value, noise = _squared_length(mean, scales, ride.twist())
     error = (ride.excess + noise) / (2 * value) + _PER_SQUARED_ERROR * small.error**2
     value = jnp.where(error <= rtol, value, jnp.nan)
     # Where the covariances are nearly equal, the twist is ill-defined, but it is not needed.
-    known = (small.error <= rtol) & (
-        end.proposal.gain <= newton.for_the_value(rtol) * end.best.value
-    )
-    value = jnp.where(jnp.isnan(value) & known, end.best.value + small.rest, value)
+    value = jnp.where(jnp.isnan(value) & (small.error <= rtol), end.best.value + small.rest, value)
     return jnp.where(end.active | pair.rivals, jnp.nan, value)
