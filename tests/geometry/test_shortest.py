@@ -173,6 +173,17 @@ def test_the_wider_search_begins_before_the_nearest_conjugate_point():
     assert (d <= scanned * (1 + 1e-10)).all()
 
 
+def test_float32_in_a_narrow_valley_short_of_several_geodesics():
+    """Bred so that one descent stalls, by up to 5e-4 of d."""
+    scales = np.array([5.005e-3, 5.565e-3, 17.9, 86.92, 1097])
+    mean = np.array([3.555e-3, 9.977e-3, 80.13, 9.348, 226.9])
+    mean = mean * np.random.default_rng(0).uniform(0.9, 1, (N, 5))
+    unit = np.broadcast_to(np.eye(5), (N, 5, 5))
+    arrays = [a.astype(np.float32) for a in (0 * mean, unit, mean, unit * scales**2)]
+    exact = gm.fisher_rao(*pair([a.astype(float) for a in arrays]))
+    close(gm.fisher_rao(*pair(arrays)), exact, 1e-5)
+
+
 def test_special_cases_have_their_closed_forms():
     p, q = wishart(0, N, 3), wishart(1, N, 3)
     same_cov, same_mean = gm.Gaussian(q.mean, p.cov), gm.Gaussian(p.mean, q.cov)

@@ -96,8 +96,14 @@ def reach(mean: Array, scales: Array) -> Array:
 
 
 def nearness_to_rivals(mean: Array, scales: Array) -> Array:
-    """Past 1, the pair may have several geodesics."""
-    apart = jnp.sqrt(reach(mean, scales) / _RIVALS_REACH)
+    """Past 1, the pair may have several geodesics.
+
+    In float32 a descent can stall in a narrow valley well before that, and needs the same search.
+    So there the reach, a product, gives way to the mean square of its factors, which is greater.
+    """
+    mean_square = (dense.squared_norm(mean) + dense.squared_norm(mean / scales)) / 2
+    size = reach(mean, scales) if mean.dtype == jnp.float64 else mean_square
+    apart = jnp.sqrt(size / _RIVALS_REACH)
     return jnp.minimum(scales.max(0) / scales.min(0) / _RIVALS_SCALE_RATIO, apart)
 
 
