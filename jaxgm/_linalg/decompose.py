@@ -215,7 +215,7 @@ def library_error(s: Array) -> Array:
 
 
 def singular_value_error(a: Array, factors: SVD) -> Array:
-    """For `svd`."""
+    """An estimate for each value from `svd`."""
     if len(a) > UNROLLED:
         return library_error(factors.s)
     return jacobi_error(lax.stop_gradient(a), factors.v)

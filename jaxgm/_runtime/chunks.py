@@ -137,10 +137,8 @@ def run_where(kernel: Kernel, lanes: int, wanted: Array, *args: Any, cost: Any =
     batch, most = wanted.shape, wanted.size
     places = jnp.arange(most, dtype=jnp.int32)
     if cost is None:
-        (rows, count), back = (
-            _packed(places, wanted.ravel()),
-            jnp.cumsum(wanted, dtype=jnp.int32) - 1,
-        )
+        rows, count = _packed(places, wanted.ravel())
+        back = jnp.cumsum(wanted, dtype=jnp.int32) - 1
     else:
         keys = jnp.where(wanted, jnp.nan_to_num(cost), jnp.inf).ravel()
         rows, count = lax.sort_key_val(keys, places)[1], wanted.sum(dtype=jnp.int32)
